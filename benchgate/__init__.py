@@ -1,0 +1,1 @@
+"""Nightly GPU benchmarks and release sign-off."""

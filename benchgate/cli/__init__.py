@@ -1,0 +1,36 @@
+"""The `benchgate` command. Its modules import the rest only when a command runs, so that `--help` is quick."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from benchgate.cli import commands
+from benchgate.cli.output import Exit
+from benchgate.errors import InputError
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Nightly GPU benchmarks and release sign-off.",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for module in pkgutil.iter_modules(commands.__path__):
+        command = importlib.import_module(f"{commands.__name__}.{module.name}").command
+        name = module.name.rstrip("_")
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="benchgate")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(Exit.BAD_INPUT)

@@ -1,0 +1,99 @@
+"""Reading users' YAML files, within stated limits, into validated models."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from benchgate.errors import InputError, suggest
+
+MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 50
+MAX_EXPANDED_NODES = 1_000_000
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class FileModel(BaseModel):
+    """A part of a user's file. An unknown key is an error that suggests the nearest known one."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if data is None:
+            return {}
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data if isinstance(data, dict) else ():
+            if key not in known:
+                hint = suggest(str(key), known) or f" Known keys: {', '.join(known)}."
+                raise ValueError(f"unknown key {key!r}.{hint}")
+        return data
+
+
+def load_model(path: Path, model: type[Model]) -> Model:
+    return validate(load_yaml(path), model, str(path))
+
+
+def validate(data: Any, model: type[Model], origin: str) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        causes = []
+        for problem in error.errors()[:5]:
+            place = ".".join(map(str, problem["loc"]))
+            causes.append((f"{place}: " if place else "") + problem["msg"].removeprefix("Value error, "))
+        raise InputError(f"{origin}: {'; '.join(causes)}") from None
+
+
+def load_yaml(path: Path) -> Any:
+    try:
+        with path.expanduser().open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+    try:
+        _check_limits(content)
+        return yaml.load(content, _Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        cause = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+        raise InputError(f"{path}: not valid YAML: {cause}") from None
+
+
+def _check_limits(content: bytes) -> None:
+    """Count nodes as if aliases were written out, before anything is built."""
+    total = 0
+    sizes: dict[str | None, int] = {}
+    open_nodes: list[tuple[str | None, int]] = []
+    for event in yaml.parse(content, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, total))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_nodes.pop()
+            sizes[anchor] = total - before
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in open_nodes):
+                raise ValueError(f"the alias *{event.anchor} contains itself")
+            total += sizes.get(event.anchor, 0)
+        total += 1
+        if len(open_nodes) > MAX_DEPTH:
+            raise ValueError(f"nested deeper than the limit of {MAX_DEPTH}")
+        if total > MAX_EXPANDED_NODES:
+            raise ValueError(f"more than the limit of {MAX_EXPANDED_NODES:,} values with aliases written out")
+
+
+class _Loader(yaml.CSafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        # PyYAML would keep the last of two equal keys, and so drop a host or a rule without a word.
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise ValueError(f"the key {key.value!r} is repeated on line {key.start_mark.line + 1}")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)

@@ -1,0 +1,112 @@
+"""Declaring a benchmark: its providers and axes, readable with no GPU library installed."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from benchgate_runner.protocol import Kind, Scalar
+
+if TYPE_CHECKING:
+    from benchgate_runner.workload import Workload
+
+Level = Literal["core", "comprehensive"]
+
+
+@dataclass(frozen=True)
+class Levels:
+    """An axis whose values depend on the level. `cpu` holds the small ones for a machine without a GPU."""
+
+    core: Sequence[Scalar]
+    comprehensive: Sequence[Scalar] | None = None
+    cpu: Sequence[Scalar] | None = None
+
+    def values(self, level: Level, kind: Kind) -> Sequence[Scalar]:
+        if kind == "cpu" and self.cpu is not None:
+            return self.cpu
+        if level == "comprehensive" and self.comprehensive is not None:
+            return self.comprehensive
+        return self.core
+
+    def all_values(self) -> list[Scalar]:
+        return list(dict.fromkeys([*self.core, *(self.comprehensive or ()), *(self.cpu or ())]))
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    summary: str
+    version: int
+    providers: Levels
+    axes: Mapping[str, Levels]
+    # Keyword parameters that are no axes. A suite may set them; at its default, one is in no name or key.
+    defaults: Mapping[str, Scalar]
+    # Parameters whose value may name a file, which the launcher then sends to the host.
+    files: Sequence[str]
+    where: Callable[..., bool] | None
+    function: Callable[..., Workload]
+
+    def cases(
+        self, level: Level, kind: Kind, overrides: Mapping[str, Sequence[Scalar]] | None = None
+    ) -> Iterator[tuple[str, dict[str, Scalar]]]:
+        """Each provider and its parameters. `overrides` replaces the values of parameters or of `provider`."""
+        grid = {axis: levels.values(level, kind) for axis, levels in self.axes.items()}
+        grid["provider"] = self.providers.values(level, kind)
+        grid.update(overrides or {})
+        for values in itertools.product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            if self.where is None or call_with(self.where, {**self.defaults, **point}):
+                provider = str(point.pop("provider"))
+                yield provider, {name: v for name, v in point.items() if v != self.defaults.get(name)}
+
+
+def call_with(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """Call `function` with those of the arguments that it names."""
+    wanted = inspect.signature(function).parameters
+    return function(**{name: value for name, value in arguments.items() if name in wanted})
+
+
+def benchmark(
+    *,
+    providers: Sequence[str] | Levels,
+    version: int = 1,
+    where: Callable[..., bool] | None = None,
+    files: Sequence[str] = (),
+    **axes: Sequence[Scalar] | Levels,
+) -> Callable[[Callable[..., Workload]], Benchmark]:
+    """Declare a function of `inputs`, `provider` and its axes as a benchmark.
+
+    Raise `version` when a change makes new results incomparable with old ones. `where` takes any of the
+    axes or `provider` and rules out combinations that make no sense.
+    """
+
+    def declare(function: Callable[..., Workload]) -> Benchmark:
+        parameters = inspect.signature(function).parameters
+        required = {name for name, p in parameters.items() if p.default is p.empty} - {"inputs", "provider"}
+        if unmatched := required ^ set(axes):
+            raise TypeError(
+                f"benchmark {function.__name__}: {', '.join(sorted(unmatched))} must be both an axis "
+                "and a parameter without a default"
+            )
+        return Benchmark(
+            name=function.__name__,
+            summary=(inspect.getdoc(function) or "").partition("\n")[0],
+            version=version,
+            providers=_levels(providers),
+            axes={axis: _levels(values) for axis, values in axes.items()},
+            defaults={name: p.default for name, p in parameters.items() if p.default is not p.empty},
+            files=files,
+            where=where,
+            function=function,
+        )
+
+    return declare
+
+
+def _levels(values: Sequence[Scalar] | Levels) -> Levels:
+    if isinstance(values, Levels):
+        return values
+    return Levels([values] if isinstance(values, (str, int, float)) else values)

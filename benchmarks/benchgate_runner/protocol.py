@@ -1,0 +1,221 @@
+"""What controller and runner share: a job folder, with `job.json` going in and `events.jsonl` coming out.
+
+A target keeps everything under one root:
+
+    runner/<hash>.zip     the runner, started as `python <zip> run <root>/jobs/<id>`
+    files/<hash>/<name>   users' benchmark files, models and inputs
+    cache/                exports, engines and compiled kernels, by content
+    jobs/<id>/            job.json, events.jsonl, artifacts/, and `stop` once a stop is asked for
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+VERSION = 1
+
+JOB_FILE = "job.json"
+EVENTS_FILE = "events.jsonl"
+STOP_FILE = "stop"
+ARTIFACTS_FOLDER = "artifacts"
+
+Scalar = bool | int | float | str
+Kind = Literal["gpu", "cpu"]
+Better = Literal["lower", "higher"]
+Status = Literal["ok", "incorrect", "unsupported", "error", "timeout", "cancelled"]
+Timer = Literal["cupti", "events", "host"]
+Cache = Literal["cold", "hot"]
+Ending = Literal["complete", "cancelled", "deadline", "failed"]
+
+BYTE_UNITS = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
+
+
+def case_name(benchmark: str, params: Mapping[str, Scalar]) -> str:
+    """Such as `gemm[dtype=bf16,size=8192]`."""
+    axes = ",".join(f"{axis}={axis_text(axis, params[axis])}" for axis in sorted(params))
+    return f"{benchmark}[{axes}]" if axes else benchmark
+
+
+def axis_text(axis: str, value: Scalar) -> str:
+    """A value as a case's name shows it. An axis called `bytes` reads as `4GiB`."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if axis == "bytes" and isinstance(value, int) and value > 0:
+        for unit, size in BYTE_UNITS.items():
+            if value % size == 0:
+                return f"{value // size}{unit}"
+    return str(value)
+
+
+@dataclass(frozen=True)
+class Options:
+    """How the harness measures a case. None leaves the choice to the benchmark and the device."""
+
+    timer: Timer | None = None
+    cache: Cache | None = None
+    seed: int = 0
+    min_samples: int = 10
+    max_samples: int = 200
+    duration_s: float = 0.5
+    steady_pct: float = 0.2
+    timeout_s: float = 600.0
+
+
+@dataclass(frozen=True)
+class Case:
+    """One case on one provider. It is measured only on the `kinds` of device that it was planned for."""
+
+    benchmark: str
+    provider: str
+    params: dict[str, Scalar] = field(default_factory=dict)
+    version: int = 1
+    kinds: tuple[Kind, ...] = ("gpu", "cpu")
+    options: Options = Options()
+
+    @property
+    def name(self) -> str:
+        return case_name(self.benchmark, self.params)
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    cases: tuple[Case, ...]
+    launches: tuple[int, ...] = (0,)
+    # "auto" is every GPU, or the CPU on a machine that has none; a tuple holds GPU indices or UUIDs.
+    devices: Literal["auto", "gpu", "cpu"] | tuple[str, ...] = "auto"
+    skip_devices: tuple[str, ...] = ()
+    # Measure all GPUs at the same time instead of one after another.
+    together: bool = False
+    # Durations count from the runner's start, so that a skewed clock cannot move them.
+    deadline_s: float = 4 * 3600.0
+    gpu_wait_s: float = 600.0
+    # Paths below the target's `files/`: Python files that define benchmarks, and inputs by the name cases use.
+    plugins: tuple[str, ...] = ()
+    files: dict[str, str] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, sort_keys=True)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Job:
+        fields = json.loads(text)
+        version = fields.pop("version", None)
+        if version != VERSION:
+            raise ValueError(f"job format {version} is not known; this runner reads format {VERSION}")
+        fields["cases"] = [
+            Case(**{**_tuples(case), "options": Options(**case["options"])}) for case in fields["cases"]
+        ]
+        return cls(**_tuples(fields))
+
+
+def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device that a job measures. `name` is `cpu`, or `gpu` and the index that nvidia-smi gives it."""
+
+    name: str
+    kind: Kind
+    model: str
+    uuid: str = ""
+    properties: dict[str, Scalar] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One figure of one launch. Verdicts judge only `gated` ones; the rest are derived or descriptive."""
+
+    name: str
+    unit: str
+    better: Better
+    value: float
+    samples: tuple[float, ...] = ()
+    gated: bool = True
+    # The device's physical limit for this figure, in its unit.
+    limit: float | None = None
+
+
+# A line of events.jsonl is an event's fields with `type` (its class name in lower case), `seq` (from 0)
+# and `elapsed_s` (since the runner started).
+
+
+@dataclass(frozen=True)
+class Started:
+    """The first event, unless the job fails before it knows its devices."""
+
+    devices: tuple[Device, ...]
+    # Driver and libraries by name; `system` by section, then by name; `gaps` says what could not be read.
+    versions: dict[str, str]
+    system: dict[str, dict[str, str]]
+    gaps: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Measuring:
+    """A case begins. `case` is its position in the job."""
+
+    case: int
+    device: str
+    launch: int
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A case ends. One that is not ok has a reason and no metrics, and later launches leave it out."""
+
+    case: int
+    device: str
+    launch: int
+    status: Status
+    reason: str = ""
+    metrics: tuple[Metric, ...] = ()
+    timer: str = ""
+    # Part of the series' key, without defaults: cache mode, a lowered power limit.
+    conditions: dict[str, Scalar] = field(default_factory=dict)
+    # Recorded but not part of the key: `error`, `search`, `before`, `after`, `throttled`, `wall_s`.
+    detail: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    """One reading of a GPU. A figure that the device does not give is left out.
+
+    Figures: sm_mhz, memory_mhz, power_w, temperature_c, utilization_pct, memory_used_bytes,
+    ecc_corrected, ecc_uncorrected.
+    """
+
+    device: str
+    figures: dict[str, float]
+    throttled: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A hardware fault, such as an Xid error. It fails the host."""
+
+    device: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something for whoever watches the job, such as a wait for a busy GPU."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The last event. A log without it belongs to a job that is running or was lost."""
+
+    ending: Ending
+    reason: str = ""
+
+
+Event = Started | Measuring | Measured | Telemetry | Fault | Notice | Finished

@@ -1,0 +1,1 @@
+"""DAG factories, operators and triggers: the thin Airflow layer over `benchgate`."""

@@ -1,0 +1,14 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test has a state folder and a database of its own."""
+    folder = tmp_path / "home"
+    monkeypatch.setenv("BENCHGATE_HOME", str(folder))
+    monkeypatch.delenv("BENCHGATE_DB", raising=False)
+    return folder
