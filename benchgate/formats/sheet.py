@@ -1,0 +1,143 @@
+"""Tables as spreadsheets save them: any separator, a title above the header, blank rows, stray spaces."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from benchgate.errors import InputError
+from benchgate.formats.document import Document
+
+Codes = NDArray[np.integer]
+
+_ROWS_ABOVE_HEADER = 30
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|$)")
+# Exports put an apostrophe before text that a spreadsheet would run as a formula.
+_FORMULA_GUARD = re.compile(r"^'(?='*[=+\-@\t\r])")
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    separator: str
+    line: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of text: each row's position among the distinct `texts`, which are in order of appearance."""
+
+    codes: Codes
+    texts: list[str]
+
+    def __getitem__(self, row: int) -> str:
+        return self.texts[int(self.codes[row])]
+
+
+def find_header(document: Document, wanted: Collection[str]) -> Header | None:
+    """The row near the top that names the most of the wanted columns, if one names at least two."""
+    best, most = None, 1
+    lines = _LINE.finditer(document.content, 0, len(document.head.encode()))
+    for number, line in enumerate(islice(lines, _ROWS_ABOVE_HEADER), 1):
+        for separator in ",;\t|":
+            cells = next(csv.reader([line[1].decode()], delimiter=separator, skipinitialspace=True))
+            names = [cell.strip().lower() for cell in cells]
+            if (count := len(set(names) & set(wanted))) > most:
+                best, most = Header(names, separator, number, line.end()), count
+        if most == len(wanted):
+            break
+    return best
+
+
+class Sheet:
+    """The wanted columns below a header, without the blank rows."""
+
+    def __init__(self, document: Document, header: Header, wanted: Collection[str]) -> None:
+        self.header = header
+        self._document = document
+        for name in wanted:
+            if header.names.count(name) > 1:
+                raise InputError(f"line {header.line}: there are two columns called {name}")
+        table = self._parse([name for name in wanted if name in header.names])
+        self._cells = {name: pc.utf8_trim_whitespace(table[name]) for name in table.column_names}
+        self._filled = np.zeros(len(table), dtype=bool)
+        for cells in self._cells.values():
+            self._filled |= pc.binary_length(cells).to_numpy() > 0
+        self.rows = int(self._filled.sum())
+        if self.rows < len(table):
+            self._cells = {name: cells.filter(self._filled) for name, cells in self._cells.items()}
+        if not self.rows:
+            raise InputError("there are no rows below the header")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._cells
+
+    def cells(self, name: str) -> pa.ChunkedArray:
+        return self._cells[name]
+
+    def labels(self, name: str) -> Labels:
+        """A column that the sheet lacks is blank."""
+        if name not in self:
+            return Labels(np.zeros(self.rows, dtype=np.int8), [""])
+        encoded = self._cells[name].dictionary_encode().combine_chunks()
+        distinct: dict[str, int] = {}
+        merged = [distinct.setdefault(_clean(text), len(distinct)) for text in encoded.dictionary.to_pylist()]
+        return Labels(np.array(merged, dtype=np.int32)[encoded.indices.to_numpy()], list(distinct))
+
+    def error(self, row: int, cause: str) -> InputError:
+        """An error that names the line of the file on which a row is."""
+        record = int(np.flatnonzero(self._filled)[row])
+        body = self._document.content[self.header.end :].decode()
+        reader = csv.reader(body.splitlines(), delimiter=self.header.separator)
+        next(islice((r for r in reader if len(r) == len(self.header.names)), record, None), None)
+        return InputError(f"line {self.header.line + reader.line_num}: {cause}")
+
+    def _parse(self, names: list[str]) -> pa.Table:
+        header, content = self.header, self._document.content
+        body = pa.py_buffer(content)[header.end :]
+        if f'{header.separator} "' in self._document.head:
+            body = pa.py_buffer(
+                body.to_pybytes().replace(f'{header.separator} "'.encode(), f'{header.separator}"'.encode())
+            )
+        ragged = []
+
+        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+            if not row.text.strip(f' \t"{header.separator}'):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        try:
+            return pyarrow.csv.read_csv(
+                body,
+                pyarrow.csv.ReadOptions(column_names=header.names, use_threads=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=header.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                ),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=names, column_types=dict.fromkeys(names, pa.string())
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if not ragged:
+                empty = not content[header.end :].strip()
+                raise InputError("there are no rows below the header" if empty else str(error)) from None
+        row = ragged[0]
+        cause = "is the file cut off?" if row.actual_columns < row.expected_columns else "is a quote missing?"
+        raise InputError(
+            f"the row {row.text[:80]!r} has {row.actual_columns} cells, but the header has "
+            f"{row.expected_columns}; {cause}"
+        )
+
+
+def _clean(text: str) -> str:
+    return _FORMULA_GUARD.sub("", unicodedata.normalize("NFC", text))
