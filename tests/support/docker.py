@@ -1,0 +1,188 @@
+"""A private Docker engine, a registry on loopback, and a base image that needs no public registry.
+
+`python -m tests.support.docker` makes the base image's archive ahead of the tests.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+BASE_IMAGE = "benchgate-test-base:1"
+BASE_PACKAGES = "ca-certificates,python3,python3-numpy,python3-venv"
+CA_BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "benchgate-tests"
+
+
+@dataclass(frozen=True)
+class Engine:
+    """There is no bridge: containers and builds need `--network host` or `--network none`."""
+
+    url: str
+    registry: str
+    # Debian with `python3` and NumPy.
+    image: str = BASE_IMAGE
+
+    @property
+    def env(self):
+        return {"DOCKER_HOST": self.url}
+
+    def __call__(self, *arguments):
+        """Run the `docker` command against this engine and return what it printed."""
+        done = subprocess.run(["docker", "--host", self.url, *arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def containers(self):
+        """Names of all containers, running or not."""
+        return self("ps", "--all", "--format", "{{.Names}}").split()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under `--dist loadgroup` one worker gets all tests of the slow services, so each starts once."""
+    for item in items:
+        if {"docker", "airflow"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("services"))
+
+
+@pytest.fixture(scope="session")
+def docker():
+    missing = [p for p in ("docker", "dockerd", "docker-registry", "debootstrap") if not shutil.which(p)]
+    if missing or os.geteuid() != 0:
+        reason = f"not installed: {', '.join(missing)}" if missing else "a private Docker engine needs root"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    archive = base_archive()
+    # Not pytest's folder: a socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="bg-docker-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        with _registry(folder) as registry, _daemon(folder, registry) as url:
+            engine = Engine(url, registry)
+            engine("import", "--change", f"ENV PIP_CERT={CA_BUNDLE}", str(archive), BASE_IMAGE)
+            yield engine
+
+
+def base_archive():
+    """A minimal Debian from this machine's mirror, which trusts and reaches what this machine does."""
+    mirror, release = _debian_mirror()
+    added = {CA_BUNDLE: CA_BUNDLE.read_text(), Path("/etc/pip.conf"): _pip_settings()}
+    key = hashlib.sha256(repr((mirror, release, BASE_PACKAGES, added)).encode()).hexdigest()[:12]
+    archive = CACHE / f"base-{key}.tar"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not archive.exists():
+            _bootstrap(archive, mirror, release, added)
+    return archive
+
+
+def _bootstrap(archive, mirror, release, added):
+    with tempfile.TemporaryDirectory(dir=CACHE) as name:
+        root, partial = Path(name, "root"), Path(name, "base.tar")
+        options = ["--variant=minbase", f"--include={BASE_PACKAGES}"]
+        _output("debootstrap", *options, release, root, mirror)
+        for path, text in added.items():
+            (root / path.relative_to("/")).write_text(text)
+        unwanted = [
+            "var/cache/apt",
+            "var/lib/apt/lists",
+            "usr/share/doc",
+            "usr/share/locale",
+            "usr/share/man",
+        ]
+        _output("tar", "-C", root, *(f"--exclude=./{path}/*" for path in unwanted), "-cf", partial, ".")
+        partial.rename(archive)
+
+
+def _debian_mirror():
+    sources = _output("apt-get", "indextargets", "--format", "$(REPO_URI) $(CODENAME)", "Label: Debian")
+    releases = [line.split() for line in sources.splitlines()]
+    assert releases, "apt knows no Debian mirror; on Debian, run `apt-get update`"
+    # `bookworm` rather than `bookworm-updates`.
+    return min(releases, key=lambda source: len(source[1]))
+
+
+def _pip_settings():
+    index = os.environ.get("PIP_INDEX_URL")
+    return "[global]\n" + (f"index-url = {index}\n" if index else "")
+
+
+def _output(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    return done.stdout
+
+
+@contextlib.contextmanager
+def _registry(folder):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        host, port = probe.getsockname()
+    settings = folder / "registry.yml"
+    storage = {"filesystem": {"rootdirectory": str(folder / "registry")}}
+    settings.write_text(json.dumps({"version": 0.1, "storage": storage, "http": {"addr": f"{host}:{port}"}}))
+    with _serving(["docker-registry", "serve", settings], folder, socket.AF_INET, (host, port)):
+        yield f"{host}:{port}"
+
+
+@contextlib.contextmanager
+def _daemon(folder, registry):
+    path = folder / "docker.sock"
+    settings = {
+        "hosts": [f"unix://{path}"],
+        "data-root": str(folder / "data"),
+        "exec-root": str(folder / "exec"),
+        "pidfile": str(folder / "docker.pid"),
+        "bridge": "none",
+        "iptables": False,
+        "ip-forward": False,
+        "ip-masq": False,
+        "shutdown-timeout": 1,
+    }
+    (folder / "daemon.json").write_text(json.dumps(settings))
+    # Our registry is no proxy, so a pull from anywhere but loopback fails without leaving the machine.
+    sealed = {
+        "HTTP_PROXY": f"http://{registry}",
+        "HTTPS_PROXY": f"http://{registry}",
+        "NO_PROXY": "localhost",
+    }
+    command = ["dockerd", "--config-file", folder / "daemon.json"]
+    with _serving(command, folder, socket.AF_UNIX, str(path), sealed):
+        yield f"unix://{path}"
+    # The daemon leaves the host's network namespace mounted here.
+    subprocess.run(["umount", "--quiet", folder / "exec/netns/default"], capture_output=True)
+
+
+@contextlib.contextmanager
+def _serving(command, folder, family, address, env=()):
+    log = folder / f"{command[0]}.log"
+    with log.open("w") as output:
+        server = subprocess.Popen(command, stdout=output, stderr=output, env={**os.environ, **dict(env)})
+    try:
+        deadline = time.monotonic() + 120
+        while not _listening(family, address):
+            assert server.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def _listening(family, address):
+    with socket.socket(family) as probe:
+        return probe.connect_ex(address) == 0
+
+
+if __name__ == "__main__":
+    print(base_archive())
