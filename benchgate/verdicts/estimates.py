@@ -1,0 +1,131 @@
+"""The change between two sides and its standard error, for many cases at once.
+
+Values are relative (logs, as a rule), so that 0.01 is one percent. Ragged data is kept flat, beside the number
+of the group that each value belongs to.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+
+MAD_TO_DEVIATION = 1.4826
+# A value further from its group's centre than CLIP deviations, and than MIN_CLIP, counts as only that far.
+CLIP = 2.0
+MIN_CLIP = 0.02
+# Two runs differ by about this much in ways that their launches do not show.
+RUN_SHIFT = 0.003
+MIN_PEERS = 5
+
+
+@dataclass(frozen=True)
+class Groups:
+    values: Floats
+    group: Ints
+    count: Ints
+
+    @classmethod
+    def of(cls, groups: Sequence[Sequence[float]]) -> "Groups":
+        count = np.fromiter(map(len, groups), np.intp, len(groups))
+        return cls(
+            np.fromiter(chain.from_iterable(groups), np.float64), np.arange(len(count)).repeat(count), count
+        )
+
+    @classmethod
+    def by(cls, values: Floats, group: Ints) -> "Groups":
+        return cls(values, group, np.bincount(group))
+
+    def sum(self, values: NDArray[np.float64] | NDArray[np.bool_]) -> Floats:
+        return np.bincount(self.group, values, len(self.count)).astype(np.float64)
+
+    def median(self) -> Floats:
+        ordered = self.values[np.lexsort((self.values, self.group))]
+        first = self.count.cumsum() - self.count
+        return (ordered[first + (self.count - 1) // 2] + ordered[first + self.count // 2]) / 2
+
+
+@dataclass(frozen=True)
+class Centres:
+    value: Floats
+    # The variance of one member of the group; 0 where there is only one.
+    variance: Floats
+
+
+def centres(groups: Groups, family: Ints) -> Centres:
+    """Huber's robust mean of each group. The groups of a `family` share the scale that tells an outlier."""
+    value = groups.median()
+    distance = np.abs(groups.values - value[groups.group])
+    shared = MAD_TO_DEVIATION * Groups.by(distance, family[groups.group]).median()
+    own = Groups(distance, groups.group, groups.count).median()
+    clip = np.maximum(np.maximum(CLIP * shared[family], 1.5 * own), MIN_CLIP)[groups.group]
+    for _ in range(4):
+        value = value + groups.sum(np.clip(groups.values - value[groups.group], -clip, clip)) / groups.count
+    residuals = groups.values - value[groups.group]
+    inside = np.maximum(groups.sum(np.abs(residuals) <= clip), 1) / groups.count
+    squares = groups.sum(np.clip(residuals, -clip, clip) ** 2)
+    return Centres(value, squares / np.maximum(groups.count - 1, 1) / inside**2)
+
+
+@dataclass(frozen=True)
+class Differences:
+    base: Floats
+    change: Floats
+    error: Floats
+    # 0 where one launch a side leaves nothing to estimate the error from.
+    freedom: Floats
+
+    def margin(self, risk: float) -> Floats:
+        """How far the true change may lie on one side of the estimate, but for `risk`."""
+        return np.where(self.freedom > 0, special.stdtrit(self.freedom, 1 - risk) * self.error, 0.0)
+
+    def chance_above(self) -> Floats:
+        """The p-value of so large a rise. One minus it is that of so large a fall."""
+        ratio = self.change / np.maximum(self.error, 1e-12)
+        return np.asarray(special.stdtr(np.maximum(self.freedom, 1), -ratio))
+
+
+def differences(base: Groups, case_of_base: Ints, candidate: Groups, series: Ints) -> Differences:
+    """Welch's comparison of robust means.
+
+    `candidate` has one group of launches for each case, and `base` one for each case and baseline run.
+    Cases with the same number in `series` are one measurement on devices of one model.
+    """
+    cases = np.arange(len(candidate.count))
+    count = np.concatenate([candidate.count, base.count])
+    both = Groups(np.concatenate([candidate.values, base.values]), np.arange(len(count)).repeat(count), count)
+    found = centres(both, np.concatenate([cases, case_of_base]))
+    own, theirs = slice(len(cases)), slice(len(cases), None)
+
+    runs = Groups.by(found.value[theirs], case_of_base)
+    pooled = centres(runs, cases)
+    base_freedom, own_freedom = runs.sum(base.count - 1.0), candidate.count - 1.0
+    base_launch = runs.sum(found.variance[theirs] * (base.count - 1)) / np.maximum(base_freedom, 1)
+    base_launch = _at_least_peers(base_launch, series)
+    own_launch = _at_least_peers(found.variance[own], series)
+    # A side with one launch is taken to be as noisy as the other.
+    own_launch = np.where(own_freedom > 0, own_launch, base_launch)
+    base_launch = np.where((base_freedom > 0) | (runs.count > 1), base_launch, own_launch)
+
+    within_run = base_launch * runs.sum(1 / base.count) / runs.count
+    between_runs = np.maximum(pooled.variance - within_run, 0) * (1 + 1 / runs.count)
+    parts = [
+        (own_launch / candidate.count, np.where(own_freedom > 0, own_freedom, base_freedom)),
+        (within_run / runs.count, np.where(base_freedom > 0, base_freedom, own_freedom)),
+        (between_runs, runs.count - 1.0),
+    ]
+    variance = parts[0][0] + parts[1][0] + np.maximum(between_runs, RUN_SHIFT**2)
+    spread = sum(part**2 / np.maximum(freedom, 1) for part, freedom in parts)
+    freedom = np.minimum(variance**2 / np.maximum(spread, 1e-30), base_freedom + own_freedom + runs.count - 1)
+    return Differences(pooled.value, found.value[own] - pooled.value, np.sqrt(variance), freedom)
+
+
+def _at_least_peers(variance: Floats, series: Ints) -> Floats:
+    """Among hundreds of devices, a few launches of some agree closely by luck. Their peers know better."""
+    peers = Groups.by(variance, series)
+    return np.maximum(variance, np.where(peers.count >= MIN_PEERS, peers.median(), 0)[series])

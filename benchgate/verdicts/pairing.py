@@ -1,0 +1,153 @@
+"""Which results of the baseline each result of the candidate is held against, and what has no partner."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from benchgate.model import Result, Run
+from benchgate.verdicts.units import conversion, is_time
+
+# A host and a device on it.
+Place = tuple[str, str]
+# A place, a case and a provider.
+Slot = tuple[Place, str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    candidate: Result
+    # The launches of each baseline run that has this result, in the candidate's unit.
+    base: list[Sequence[float]]
+
+
+@dataclass(frozen=True, slots=True)
+class Unpaired:
+    result: Result
+    place: Place
+    verdict: Literal["missing", "incorrect", "new"]
+    reason: str = ""
+
+
+def host_names(base: Run, candidate: Run) -> dict[str, str]:
+    """The candidate's name for each host of `base`. Two runs of one host each are taken to be of the same."""
+    theirs, ours = ({*run.hosts, *(result.host for result in run.results)} for run in (base, candidate))
+    if len(theirs) == len(ours) == 1:
+        return {theirs.pop(): ours.pop()}
+    return {name: name for name in theirs}
+
+
+def _places(base: Run, candidate: Run) -> dict[Place, Place]:
+    """Where each device of `base` is in the candidate: by UUID, or else by name."""
+    theirs, ours = _uuids(base), _uuids(candidate)
+    if len(theirs) == len(ours) == 1:
+        return dict(zip(theirs, ours, strict=True))
+    hosts = host_names(base, candidate)
+    by_uuid = {uuid: place for place, uuid in ours.items() if uuid}
+    known = set(theirs.values())
+    places = {}
+    for (host, device), uuid in theirs.items():
+        named = (hosts[host], device)
+        if uuid in by_uuid and ours.get(named) != uuid:
+            named = by_uuid[uuid]
+        elif (other := ours.get(named)) and other != uuid and other in known:
+            # Another device of the baseline has its number now.
+            named = (hosts[host], uuid or f"former {device}")
+        places[host, device] = named
+    return places
+
+
+def _uuids(run: Run) -> dict[Place, str]:
+    uuids: dict[Place, str] = {}
+    for result in run.results:
+        place = (result.host, result.device)
+        uuids[place] = result.device_uuid or uuids.get(place, "")
+    return uuids
+
+
+def pair_up(bases: Sequence[Run], candidate: Run) -> Iterator[Pair | Unpaired]:
+    before: dict[Slot, list[Result]] = defaultdict(list)
+    now: dict[Slot, list[Result]] = defaultdict(list)
+    for result in candidate.results:
+        if result.gated or result.status != "ok":
+            now[(result.host, result.device), result.case, result.provider].append(result)
+    for base in bases:
+        places = _places(base, candidate)
+        for result in base.results:
+            if result.gated or result.status != "ok":
+                before[places[result.host, result.device], result.case, result.provider].append(result)
+    for slot in now | before:
+        host = candidate.hosts.get(slot[0][0])
+        if not (host and host.state == "quarantined"):
+            yield from _pair_case(slot[0], before.get(slot, []), now.get(slot, []))
+
+
+def _pair_case(place: Place, before: list[Result], now: list[Result]) -> Iterator[Pair | Unpaired]:
+    usable = [old for old in before if old.status == "ok" and not _flaw(old)]
+    measured = [result for result in now if result.status == "ok"]
+    owed = usable
+    for result in measured:
+        partners = [old for old in usable if old.metric == result.metric and not _difference(old, result)]
+        if partners:
+            # Older runs of a pool may predate a new definition. Other conditions are other series, still owed.
+            owed = [old for old in owed if (old.metric, old.conditions) != (result.metric, result.conditions)]
+        if flaw := _flaw(result) or _vanished_time(result, partners):
+            yield Unpaired(result, place, "incorrect", flaw)
+        elif partners:
+            yield Pair(result, [_in_unit(old, result.unit) for old in partners])
+        elif not any(old.metric == result.metric and old.conditions == result.conditions for old in usable):
+            yield Unpaired(
+                result, place, "new", "" if usable or not before else "the baseline has no valid result"
+            )
+
+    stopped = [result for result in now if result.status != "ok"]
+    for result in stopped:
+        if result.status != "unsupported" or owed:
+            status = "ran before, now unsupported" if result.status == "unsupported" else result.status
+            reason = f"{status}: {result.reason}" if result.reason else status
+            yield Unpaired(result, place, "incorrect" if result.status == "incorrect" else "missing", reason)
+    if not stopped:
+        for old in {old.series_key: old for old in owed}.values():
+            reasons = (_difference(old, result) for result in measured if result.metric == old.metric)
+            yield Unpaired(old, place, "missing", next(reasons, "not in the candidate"))
+
+
+def _flaw(result: Result) -> str:
+    if not result.launches:
+        return "no value"
+    if not all(map(math.isfinite, result.launches)):
+        return "a value is not finite"
+    if is_time(result.unit) and min(result.launches) < 0:
+        return f"a time of {min(result.launches):g} {result.unit} is not a measurement"
+    return ""
+
+
+def _vanished_time(result: Result, partners: list[Result]) -> str:
+    vanished = (
+        is_time(result.unit) and 0 in result.launches and any(min(old.launches) > 0 for old in partners)
+    )
+    return "a time of 0 is not a measurement" if vanished else ""
+
+
+def _difference(old: Result, new: Result) -> str:
+    """Why two results of one metric cannot be compared. What a file leaves unsaid is no difference."""
+    for name, was, now in (
+        ("definition", old.version, new.version),
+        ("timer", old.timer, new.timer),
+        ("device model", old.device_model, new.device_model),
+        ("better direction", old.better, new.better),
+    ):
+        if was and now and was != now:
+            return f"the {name} changed from {was} to {now}"
+    if old.conditions != new.conditions:
+        was, now = (", ".join(f"{k}={v}" for k, v in side.conditions.items()) for side in (old, new))
+        return f"the conditions changed from {was or 'the default'} to {now or 'the default'}"
+    if conversion(old.unit, new.unit) is None:
+        return f"the unit changed from {old.unit} to {new.unit}"
+    return ""
+
+
+def _in_unit(result: Result, unit: str) -> Sequence[float]:
+    factor = conversion(result.unit, unit) or 1
+    return result.launches if factor == 1 else [value * factor for value in result.launches]

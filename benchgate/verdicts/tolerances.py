@@ -1,0 +1,94 @@
+"""How much slower is a regression (the tolerance), and how much doubt may pass (the ceiling)."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator
+
+from benchgate.errors import InputError
+from benchgate.verdicts.units import conversion
+from benchgate.yamlfile import FileModel, validate
+
+# The unit of an absolute amount that is in the metric's own unit, whatever that is.
+OWN_UNIT = "abs"
+
+
+@dataclass(frozen=True)
+class Amount:
+    size: float
+    unit: str = "%"
+
+    def __str__(self) -> str:
+        return f"{self.size:.12g}{self.unit}"
+
+    def absolute(self, base: float, unit: str) -> float:
+        """This amount in `unit`, for a metric whose baseline is `base`."""
+        if self.unit == "%":
+            return abs(base) * self.size / 100
+        factor = 1.0 if self.unit == OWN_UNIT else conversion(self.unit, unit)
+        if factor is None:
+            raise InputError(
+                f"the limit {self} cannot apply to a metric in {unit!r}; narrow it with a pattern or a metric"
+            )
+        return self.size * factor
+
+
+def _parse(text: Any) -> Amount:
+    found = re.fullmatch(r"(\d{1,18}\.?\d*(?:e[-+]?\d\d?)?|\.\d+)\s*(%|[^\W\d]\S*)?", str(text).strip())
+    if not found:
+        raise ValueError(f"{text!r} is not an amount such as 2%, 0.5us or 3{OWN_UNIT}")
+    return Amount(float(found[1]), found[2] or "%")
+
+
+Limit = Annotated[Amount, PlainValidator(_parse), PlainSerializer(str)]
+
+
+def matches(pattern: str, *names: str) -> bool:
+    """Only `*` and `?` are special, because case names are full of brackets."""
+    return any(map(_compile(pattern).match, names))
+
+
+@lru_cache(maxsize=1024)
+def _compile(pattern: str) -> re.Pattern[str]:
+    return re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
+
+
+class Override(FileModel):
+    # A pattern for the name of a benchmark, a case or a metric.
+    match: str = "*"
+    metric: str = "*"
+    tolerance: Limit | None = None
+    ceiling: Limit | None = None
+
+
+class Tolerances(FileModel):
+    """The `tolerances` of a suite. Of several overrides that match, the last wins."""
+
+    tolerance: Limit = Amount(2)
+    ceiling: Limit = Amount(10)
+    overrides: tuple[Override, ...] = ()
+
+    def limits(self, benchmark: str, case: str, metric: str) -> tuple[Amount, Amount]:
+        tolerance, ceiling = self.tolerance, self.ceiling
+        for override in self.overrides:
+            if matches(override.match, benchmark, case, metric) and matches(override.metric, metric):
+                tolerance, ceiling = override.tolerance or tolerance, override.ceiling or ceiling
+        return tolerance, ceiling
+
+    def with_flags(self, name: str, flags: Iterable[str]) -> "Tolerances":
+        """With each `AMOUNT` or `PATTERN=AMOUNT` of the flag --tolerance or --ceiling applied."""
+        fields = self.model_dump()
+        for flag in flags:
+            pattern, _, amount = flag.rpartition("=")
+            if pattern:
+                fields["overrides"] = (*fields["overrides"], {"match": pattern, name: amount})
+            else:
+                fields[name] = amount
+        return validate(fields, Tolerances, f"--{name}")
+
+
+DEFAULT = Tolerances()
