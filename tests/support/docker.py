@@ -1,11 +1,6 @@
-"""A private Docker engine, a registry on loopback, and a base image that needs no public registry.
-
-`python -m tests.support.docker` makes the base image's archive ahead of the tests.
-"""
+"""A private Docker engine with a base image, and a registry on loopback."""
 
 import contextlib
-import fcntl
-import hashlib
 import json
 import os
 import shutil
@@ -18,10 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.base_image import CA_BUNDLE, base_archive
+
 BASE_IMAGE = "benchgate-test-base:1"
-BASE_PACKAGES = "ca-certificates,python3,python3-numpy,python3-venv"
-CA_BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "benchgate-tests"
 
 
 @dataclass(frozen=True)
@@ -70,57 +64,6 @@ def docker():
             engine = Engine(url, registry)
             engine("import", "--change", f"ENV PIP_CERT={CA_BUNDLE}", str(archive), BASE_IMAGE)
             yield engine
-
-
-def base_archive():
-    """A minimal Debian from this machine's mirror, which trusts and reaches what this machine does."""
-    mirror, release = _debian_mirror()
-    added = {CA_BUNDLE: CA_BUNDLE.read_text(), Path("/etc/pip.conf"): _pip_settings()}
-    key = hashlib.sha256(repr((mirror, release, BASE_PACKAGES, added)).encode()).hexdigest()[:12]
-    archive = CACHE / f"base-{key}.tar"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not archive.exists():
-            _bootstrap(archive, mirror, release, added)
-    return archive
-
-
-def _bootstrap(archive, mirror, release, added):
-    with tempfile.TemporaryDirectory(dir=CACHE) as name:
-        root, partial = Path(name, "root"), Path(name, "base.tar")
-        options = ["--variant=minbase", f"--include={BASE_PACKAGES}"]
-        _output("debootstrap", *options, release, root, mirror)
-        for path, text in added.items():
-            (root / path.relative_to("/")).write_text(text)
-        unwanted = [
-            "var/cache/apt",
-            "var/lib/apt/lists",
-            "usr/share/doc",
-            "usr/share/locale",
-            "usr/share/man",
-        ]
-        _output("tar", "-C", root, *(f"--exclude=./{path}/*" for path in unwanted), "-cf", partial, ".")
-        partial.rename(archive)
-
-
-def _debian_mirror():
-    sources = _output("apt-get", "indextargets", "--format", "$(REPO_URI) $(CODENAME)", "Label: Debian")
-    releases = [line.split() for line in sources.splitlines()]
-    assert releases, "apt knows no Debian mirror; on Debian, run `apt-get update`"
-    # `bookworm` rather than `bookworm-updates`.
-    return min(releases, key=lambda source: len(source[1]))
-
-
-def _pip_settings():
-    index = os.environ.get("PIP_INDEX_URL")
-    return "[global]\n" + (f"index-url = {index}\n" if index else "")
-
-
-def _output(*command):
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
-    return done.stdout
 
 
 @contextlib.contextmanager
@@ -182,7 +125,3 @@ def _serving(command, folder, family, address, env=()):
 def _listening(family, address):
     with socket.socket(family) as probe:
         return probe.connect_ex(address) == 0
-
-
-if __name__ == "__main__":
-    print(base_archive())
