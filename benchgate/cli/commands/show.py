@@ -1,0 +1,24 @@
+from typing import Annotated
+
+import typer
+
+from benchgate.cli.output import SOURCE_HELP, JsonFlag, console, print_json
+
+
+def command(source: Annotated[str, typer.Argument(help=SOURCE_HELP)], as_json: JsonFlag = False) -> None:
+    """Show a run's results. Exits 0 whatever the run's outcome."""
+    from benchgate.report.rows import result_rows, run_row
+    from benchgate.report.terminal import print_run
+    from benchgate.sources import load_run
+
+    run = load_run(source)
+    if not as_json:
+        print_run(run, console())
+        return
+    header = run_row(run)
+    hosts = [
+        {"host": name, "state": host.state, "reason": host.reason, "image_digest": host.image_digest}
+        for name, host in run.hosts.items()
+    ]
+    answer = {"run": header.pop("id"), **header, "problems": run.problems(), "hosts": hosts}
+    print_json({**answer, "results": result_rows(run)})

@@ -1,0 +1,71 @@
+"""Showing a run: as rows, in a terminal, and as one self-contained HTML file."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchgate import settings, sources
+from benchgate.errors import InputError
+from benchgate.report import trends
+
+if TYPE_CHECKING:
+    from benchgate.store import Store
+
+ARTIFACT = "report.html"
+HISTORY_RUNS = 30
+
+
+def render_run(store: Store, run_id: str) -> str:
+    from benchgate.report.page import render
+
+    run = store.load_run(run_id)
+    history = store.history(until=run.id, window=HISTORY_RUNS)
+    return render(run, trends.of_frame(history[history["run"] != run.id]), store.telemetry(run.id))
+
+
+def write_report(store: Store, run_id: str) -> Path:
+    """Write the report under the state folder, and keep it with the run for machines that share no disk."""
+    run_id = store.header(run_id).id
+    html = render_run(store, run_id)
+    store.put_artifact(run_id, ARTIFACT, html.encode(errors="replace"))
+    return _save(html, _default_path(run_id))
+
+
+def report_source(source: str, output: Path | None = None) -> Path:
+    """Write the report of a stored run, or of a file's last run with its earlier ones as history."""
+    if not sources.is_file(source):
+        with sources.store_of(source) as store:
+            return _save(render_run(store, source), output) if output else write_report(store, source)
+    from benchgate.report.page import render
+
+    if output and output.exists() and output.samefile(source):
+        raise InputError(f"the report would overwrite {source}")
+    *earlier, run = sources.load_runs(source)
+    html = render(run, trends.of_runs(earlier[-HISTORY_RUNS:]), {})
+    return _save(html, output or _default_path(run.id))
+
+
+def _default_path(run_id: str) -> Path:
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", run_id)[:100]
+    if name != run_id:
+        name += "-" + hashlib.sha256(run_id.encode(errors="replace")).hexdigest()[:8]
+    return settings.home() / "reports" / f"{name}.html"
+
+
+def _save(html: str, path: Path) -> Path:
+    """Write a page whole or not at all."""
+    draft = path.parent / f".{uuid.uuid4().hex}.html"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(html, encoding="utf-8", errors="replace")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return path

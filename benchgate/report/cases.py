@@ -1,0 +1,181 @@
+"""A run's results gathered into cases, which is how people read them."""
+
+import statistics
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from benchgate.model import Result, Run
+from benchgate_runner.protocol import axis_text
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+RATES = ("bandwidth", "flops", "throughput")
+# A device this far behind the median of its model is named.
+NOTABLE_PCT = 2.0
+# Worst first.
+STATUSES = ("incorrect", "error", "timeout", "missing", "cancelled", "unsupported")
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def place(result: Result) -> str:
+    return " ".join(filter(None, [result.host, result.device]))
+
+
+@dataclass
+class Figure:
+    """One metric of a case, over all the devices of one model."""
+
+    results: list[Result]
+
+    @property
+    def first(self) -> Result:
+        return self.results[0]
+
+    @cached_property
+    def values(self) -> list[float]:
+        return [statistics.median(result.launches) for result in self.results]
+
+    @cached_property
+    def value(self) -> float:
+        return statistics.median(self.values)
+
+    @cached_property
+    def limit_pct(self) -> float | None:
+        shares = [share for result in self.results if (share := result.limit_pct) is not None]
+        return statistics.median(shares) if shares else None
+
+    @property
+    def spread_pct(self) -> float | None:
+        """Half the range of a device's launches as a share of its value; the median over devices."""
+        spreads = [
+            50 * (max(result.launches) - min(result.launches)) / abs(value)
+            for result, value in zip(self.results, self.values, strict=True)
+            if len(result.launches) > 1 and value
+        ]
+        return statistics.median(spreads) if spreads else None
+
+    @property
+    def worst(self) -> tuple[Result, float] | None:
+        """The device that did worst, and by what percentage it differs from the median."""
+        if len(self.results) < 2 or not self.value or self.first.better is None:
+            return None
+        value = max(self.values) if self.first.better == "lower" else min(self.values)
+        return self.results[self.values.index(value)], 100 * (value / self.value - 1)
+
+
+@dataclass
+class CaseRow:
+    """One case and provider on one model of device."""
+
+    figures: dict[str, Figure]
+
+    @cached_property
+    def main(self) -> Figure:
+        """The figure that verdicts judge."""
+        return min(self.figures.values(), key=lambda figure: not figure.first.gated)
+
+    @property
+    def first(self) -> Result:
+        return self.main.first
+
+    @cached_property
+    def rate(self) -> Figure | None:
+        rates = (self.figures.get(name) for name in RATES)
+        return next((figure for figure in rates if figure and figure is not self.main), None)
+
+    @property
+    def headline(self) -> Figure:
+        return self.rate or self.main
+
+    @property
+    def conditions(self) -> str:
+        return ", ".join(f"{name}={axis_text(name, value)}" for name, value in self.first.conditions.items())
+
+    @cached_property
+    def throttled(self) -> dict[str, str]:
+        """Why each device was throttled while it measured this case."""
+        return {
+            place(result): ", ".join(map(str, reasons))
+            for result in self.main.results
+            if (reasons := result.detail.get("throttled")) and isinstance(reasons, list | tuple)
+        }
+
+
+@dataclass
+class Absence:
+    """The cases that have no value for one and the same reason."""
+
+    status: str
+    reason: str
+    results: list[Result]
+
+    @property
+    def cases(self) -> list[str]:
+        return list(dict.fromkeys(f"{result.case} {result.provider}".strip() for result in self.results))
+
+    @property
+    def places(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(place, self.results))))
+
+
+def case_rows(run: Run) -> list[CaseRow]:
+    measured = (result for result in run.results if result.status == "ok" and result.launches)
+    by_case = grouped(
+        measured,
+        lambda r: (
+            r.device_model,
+            r.benchmark,
+            r.case,
+            r.provider,
+            r.version,
+            r.timer,
+            *r.conditions.items(),
+        ),
+    )
+    return [row for results in by_case.values() for row in _rows(results)]
+
+
+def _rows(results: list[Result]) -> list[CaseRow]:
+    """One row, unless a metric comes in several units, which must not be pooled."""
+    rows: list[dict[str, Figure]] = []
+    for (metric, _), same in grouped(results, lambda result: (result.metric, result.unit)).items():
+        if not rows or metric in rows[-1]:
+            rows.append({})
+        rows[-1][metric] = Figure(same)
+    return [CaseRow(figures) for figures in rows]
+
+
+def absences(run: Run) -> list[Absence]:
+    groups = grouped((r for r in run.results if r.status != "ok"), lambda r: (r.status, r.reason))
+    found = [Absence(status, reason, results) for (status, reason), results in groups.items()]
+    return sorted(found, key=lambda absence: (STATUSES.index(absence.status), -len(absence.results)))
+
+
+def outcome(run: Run) -> str:
+    if any(host.state == "running" for host in run.hosts.values()):
+        return "unfinished"
+    return "failed" if run.problems() else "passed"
+
+
+def only_cpu(run: Run) -> bool:
+    """Whether something was measured, and none of it on a GPU."""
+    return {result.device for result in run.results if result.status == "ok"} == {"cpu"}
+
+
+def tally(run: Run) -> dict[str, int]:
+    """How many cases have each status, counting a case once for each provider and device."""
+    cases = {
+        (r.status, r.benchmark, r.case, r.provider, r.host, r.device, *r.conditions.items())
+        for r in run.results
+    }
+    by_status = grouped(cases, lambda case: case[0])
+    return {status: len(by_status[status]) for status in ("ok", *STATUSES) if status in by_status}

@@ -1,0 +1,121 @@
+"""A run in a terminal: one line a case, and the outcome last."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+
+from benchgate.model import Run
+from benchgate.report import text
+from benchgate.report.cases import (
+    NOTABLE_PCT,
+    CaseRow,
+    Figure,
+    absences,
+    case_rows,
+    grouped,
+    only_cpu,
+    outcome,
+    place,
+    tally,
+)
+
+MAX_LISTED = 20
+# One long name must not push every other line's figures off the screen.
+MAX_PADDING = 72
+
+
+def print_run(run: Run, console: Console) -> None:
+    title = [f"Run {run.id}", run.name, run.suite, run.level, text.moment(run.time)]
+    _say(console, "  ".join(filter(None, title)), "bold")
+    for model, rows in grouped(case_rows(run), lambda row: row.first.device_model).items():
+        places = list(dict.fromkeys(place(result) for row in rows for result in row.main.results))
+        where = f"median of {len(places)} devices" if len(places) > 1 else places[0]
+        console.print()
+        if model or where:
+            _say(console, f"{model} ({where})" if model and where else model or where, "bold")
+        print_columns([line for row in rows for line in _lines(row)], console, right={2, 4})
+    _print_absences(run, console)
+    _print_outcome(run, console)
+
+
+def print_runs(runs: Sequence[Run], console: Console) -> None:
+    if not runs:
+        _say(console, "No runs found.")
+        return
+    lines = [["Run", "Name", "Time", "Suite", "Level", "In history", "Tags"]]
+    for run in runs:
+        tags = " ".join(f"{name}={value}" for name, value in run.tags.items())
+        in_history = "yes" if run.in_history else "no"
+        lines.append([run.id, run.name, text.moment(run.time), run.suite, run.level, in_history, tags])
+    print_columns(lines, console)
+
+
+def print_columns(lines: Sequence[Sequence[str]], console: Console, right: set[int] | None = None) -> None:
+    """Aligned columns, those in `right` to the right. Unlike a table, it never cuts or folds a name."""
+    cells = [[text.printable(cell) for cell in line] for line in lines]
+    widths = [min(MAX_PADDING, max(map(cell_len, column))) for column in zip(*cells, strict=True)]
+    for line in cells:
+        padded = []
+        for index, (cell, width) in enumerate(zip(line, widths, strict=True)):
+            padding = " " * (width - cell_len(cell))
+            if width:
+                padded.append(padding + cell if index in (right or ()) else cell + padding)
+        console.out("  ".join(padded).rstrip(), highlight=False)
+
+
+def _lines(row: CaseRow) -> list[list[str]]:
+    """A line for the case; if it has more than two judged metrics, as imported ones can, a line for each."""
+    others = [f for f in row.figures.values() if f.first.gated and f is not row.main and f is not row.rate]
+    name, provider = f"{row.first.case} {row.conditions}".strip(), row.first.provider
+    notes = [f"{row.headline.limit_pct:.1f}% of limit"] if row.headline.limit_pct is not None else []
+    if len(others) == 1:
+        other = others.pop()
+        notes.append(f"{other.first.metric} {text.quantity(other.value, other.first.unit)}")
+    if (worst := row.main.worst) and abs(worst[1]) >= NOTABLE_PCT:
+        notes.append(f"{place(worst[0])} {worst[1]:+.1f}%")
+    if row.throttled:
+        notes.append("throttled")
+    rate = text.scaled(row.rate.value, row.rate.first.unit) if row.rate else ("", "")
+    return [
+        [name, provider, *_cells(row.main), *rate, ", ".join(notes)],
+        *([name, provider, *_cells(figure), "", "", ""] for figure in others),
+    ]
+
+
+def _cells(figure: Figure) -> tuple[str, str]:
+    value, unit = text.scaled(figure.value, figure.first.unit)
+    return value, unit if figure.first.metric == "time" else f"{unit} {figure.first.metric}".strip()
+
+
+def _print_absences(run: Run, console: Console) -> None:
+    for absence in absences(run):
+        console.print()
+        where = f" on {text.some(absence.places)}" if absence.places else ""
+        style = "yellow" if absence.status == "unsupported" else "red"
+        _say(console, f"{absence.status}{where}: {absence.reason}", style)
+        cases = absence.cases
+        for case in cases[:MAX_LISTED]:
+            _say(console, f"  {case}")
+        if len(cases) > MAX_LISTED:
+            _say(console, f"  and {len(cases) - MAX_LISTED:,} more")
+
+
+def _print_outcome(run: Run, console: Console) -> None:
+    console.print()
+    for name, host in run.hosts.items():
+        if host.state == "quarantined":
+            _say(console, f"{name} is quarantined: {host.reason}", "yellow")
+    if only_cpu(run):
+        _say(console, "No GPU was measured: these figures are from the CPU only.", "yellow")
+    problems = run.problems()
+    for problem in problems[:MAX_LISTED]:
+        _say(console, problem, "red")
+    if len(problems) > MAX_LISTED:
+        _say(console, f"and {len(problems) - MAX_LISTED:,} more problems", "red")
+    counts = ", ".join(f"{count:,} {status}" for status, count in tally(run).items()) or "no results"
+    _say(console, f"{outcome(run).upper()}: {counts}", "bold red" if problems else "bold green")
+
+
+def _say(console: Console, line: str, style: str | None = None) -> None:
+    console.out(text.printable(line), style=style, highlight=False)

@@ -1,0 +1,55 @@
+"""Numbers and names as people read them."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+
+def number(value: float) -> str:
+    """Four significant digits, with no exponent for everyday sizes."""
+    if value == 0:
+        return "0"
+    if not 1e-3 <= abs(value) < 1e12:
+        return f"{value:.2e}"
+    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
+
+
+def scaled(value: float, unit: str) -> tuple[str, str]:
+    """The number and its unit, with long times in a larger one."""
+    if unit != "us":
+        return number(value), unit
+    size, name = (1e6, "s") if value >= 1e6 else (1e3, "ms") if value >= 1e3 else (1, "µs")
+    return number(value / size), name
+
+
+def quantity(value: float, unit: str) -> str:
+    return " ".join(scaled(value, unit)).strip()
+
+
+def count(how_many: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith("ch") else "s")
+    return f"{how_many:,} {noun if how_many == 1 else plural}"
+
+
+def moment(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC" if time else ""
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key that puts `node2` before `node10`."""
+    parts = re.split(r"([0-9]{1,18})", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def some(names: Iterable[str], shown: int = 4) -> str:
+    """Such as `a, b and 7 more`."""
+    listed = list(dict.fromkeys(filter(None, names)))
+    if len(listed) <= shown + 1:
+        return ", ".join(listed)
+    return f"{', '.join(listed[:shown])} and {len(listed) - shown:,} more"
+
+
+def printable(text: str) -> str:
+    """One line, without the control characters by which a host's text could drive a terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)

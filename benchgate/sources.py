@@ -1,0 +1,63 @@
+"""What commands call a SOURCE: a stored run's id or name, `latest`, or a file of results."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchgate.errors import InputError
+from benchgate.model import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from benchgate.store import Store
+
+
+def is_file(source: str) -> bool:
+    """A file comes before a run of the same name, and a folder after it; `latest` is always the run."""
+    # Unlike Path's, these calls do not raise on a name that is too long for a file.
+    return source != "latest" and os.path.exists(source) and not os.path.isdir(source)  # noqa: PTH110, PTH112
+
+
+def load_run(source: str) -> Run:
+    """A file with several runs gives its last."""
+    return load_runs(source)[-1]
+
+
+def load_runs(source: str) -> list[Run]:
+    """Oldest first, and never none."""
+    if not is_file(source):
+        with store_of(source) as store:
+            return [store.load_run(source)]
+    from benchgate.formats import read_runs
+
+    if not (runs := read_runs(Path(source))):
+        raise InputError(f"{source} holds no runs")
+    return runs
+
+
+def load_history(source: str) -> pd.DataFrame:
+    """A file's runs, or the stored history up to that run."""
+    if not is_file(source):
+        with store_of(source) as store:
+            return store.history(until=source)
+    from benchgate.formats import read_history
+
+    return read_history(Path(source))
+
+
+@contextmanager
+def store_of(source: str) -> Iterator[Store]:
+    """The store in which to look for a source that is no file."""
+    from benchgate.store import Store, UnknownRunError
+
+    try:
+        with Store.open() as store:
+            yield store
+    except UnknownRunError as error:
+        what = "is a folder, not a file" if os.path.isdir(source) else "is no file"  # noqa: PTH112
+        raise InputError(str(error) if source == "latest" else f"{source} {what}, and {error}") from None

@@ -1,0 +1,157 @@
+"""The database of runs. Every write is one transaction, can be repeated, and is safe beside other writers."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Self
+
+import sqlalchemy as sa
+
+from benchgate import settings
+from benchgate.errors import InputError, suggest
+from benchgate.model import HostRecord, HostState, Run
+from benchgate.store import jobs, results, runs, schema
+from benchgate.store.database import Database, StoreError, upsert
+from benchgate.store.jobs import StoredJob
+from benchgate.store.migrations import migrate
+from benchgate.store.runs import UnknownRunError
+from benchgate_runner.protocol import Job, Telemetry
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Store", "StoreError", "StoredJob", "UnknownRunError"]
+
+HISTORY_WINDOW = 365
+
+
+class Store:
+    """Wherever a method takes a run, it takes its id, its name or `latest`. Threads may share a store."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    @classmethod
+    def open(cls, url: str | None = None) -> Self:
+        """Connect, and create or migrate the tables if need be."""
+        database = Database(url or settings.database_url())
+        try:
+            migrate(database)
+        except BaseException:
+            database.close()
+            raise
+        return cls(database)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def create_run(self, run: Run) -> None:
+        """Store the header of a run that is about to be measured."""
+        with self.database.writing() as connection:
+            runs.create(connection, run)
+
+    def add_job(self, run_id: str, host: str, job: Job, *, round: int = 0, image: str = "") -> None:
+        """Store a plan before its job starts, so that whatever is never reported shows as missing."""
+        with self.database.writing() as connection:
+            jobs.add(connection, runs.find(connection, run_id).pk, host, job, round, image)
+
+    def skip_host(self, run_id: str, host: str, reason: str) -> None:
+        """Note that a host is quarantined. One that has a job in this run stays as it is."""
+        with self.database.writing() as connection:
+            row = results.lock_host(connection, runs.find(connection, run_id).pk, host)
+            if row.state is None:
+                results.write_record(connection, row.pk, HostRecord(state="quarantined", reason=reason))
+
+    def jobs(self, run_id: str) -> list[StoredJob]:
+        with self.database.reading() as connection:
+            run = runs.find(connection, run_id)
+            return jobs.of_run(connection, run.pk, run.id)
+
+    def record(self, job_id: str, log: bytes, *, image_digest: str = "") -> None:
+        """Store the whole of `events.jsonl` so far. A log shorter than the stored one changes nothing."""
+        upload = jobs.Upload.of(log)
+        with self.database.writing() as connection:
+            jobs.record(connection, job_id, upload, image_digest)
+
+    def close_job(self, job_id: str, state: HostState, reason: str = "") -> None:
+        """End a job that is still running. If its log later shows an ending, that one counts."""
+        with self.database.writing() as connection:
+            jobs.close(connection, job_id, state, reason)
+
+    def save_run(self, run: Run) -> bool:
+        """Store a whole run. False if its id is there already."""
+        with self.database.writing() as connection:
+            return runs.save(connection, run)
+
+    def load_run(self, reference: str, *, samples: bool = False) -> Run:
+        with self.database.reading() as connection:
+            return runs.load(connection, reference, samples)
+
+    def header(self, reference: str) -> Run:
+        """The run without its hosts and results."""
+        with self.database.reading() as connection:
+            return runs.header(runs.find(connection, reference))
+
+    def runs(
+        self, *, limit: int | None = None, suite: str | None = None, in_history: bool = False
+    ) -> list[Run]:
+        """Headers, without hosts or results, newest first. `in_history` leaves the others out."""
+        query = runs.NEWEST_FIRST.limit(limit)
+        if suite is not None:
+            query = query.where(schema.runs.c.suite == suite)
+        if in_history:
+            query = query.where(schema.runs.c.in_history)
+        with self.database.reading() as connection:
+            return [runs.header(row) for row in connection.execute(query)]
+
+    def promote(self, run_id: str) -> None:
+        """Let a run feed history."""
+        with self.database.writing() as connection:
+            pk = runs.find(connection, run_id).pk
+            connection.execute(sa.update(schema.runs).where(schema.runs.c.pk == pk), {"in_history": True})
+
+    def history(
+        self, *, until: str | None = None, window: int = HISTORY_WINDOW, series: Collection[str] | None = None
+    ) -> pd.DataFrame:
+        """The ok, gated results of the last `window` runs that feed history, up to and including `until`.
+
+        `series` holds values of `Result.series_key`, as does the frame's column of that name.
+        """
+        from benchgate.store import history
+
+        with self.database.reading() as connection:
+            return history.read(connection, until, window, series)
+
+    def telemetry(self, run_id: str) -> dict[str, list[tuple[float, Telemetry]]]:
+        """Each host's readings, with the seconds since its start. Later rounds follow without a gap."""
+        with self.database.reading() as connection:
+            return jobs.telemetry(connection, runs.find(connection, run_id).pk)
+
+    def put_artifact(self, run_id: str, name: str, content: bytes) -> None:
+        """Keep a file with the run, in place of any other of that name."""
+        compressed = zlib.compress(content, 3)
+        with self.database.writing() as connection:
+            run_pk = runs.find(connection, run_id).pk
+            upsert(connection, schema.artifacts, run_pk=run_pk, name=name, content=compressed)
+
+    def artifact(self, run_id: str, name: str) -> bytes:
+        table = schema.artifacts
+        with self.database.reading() as connection:
+            query = sa.select(table.c.content).where(table.c.run_pk == runs.find(connection, run_id).pk)
+            compressed = connection.scalar(query.where(table.c.name == name))
+        if compressed is None:
+            raise InputError(f"run {run_id} has no artifact {name!r}.{suggest(name, self.artifacts(run_id))}")
+        return zlib.decompress(compressed)
+
+    def artifacts(self, run_id: str) -> list[str]:
+        table = schema.artifacts
+        with self.database.reading() as connection:
+            query = sa.select(table.c.name).where(table.c.run_pk == runs.find(connection, run_id).pk)
+            return sorted(connection.scalars(query))

@@ -1,0 +1,141 @@
+"""Connecting to SQLite or PostgreSQL, and transactions that mean the same on both."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from benchgate.errors import InputError
+
+BUSY_TIMEOUT_S = 120
+CONNECT_TIMEOUT_S = 15
+# Well below either database's limit on the parameters of one statement.
+BATCH = 5000
+
+T = TypeVar("T")
+
+
+class StoreError(InputError):
+    """The database cannot be reached, read or written."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self._url = _parse_url(url)
+        self._is_sqlite = self._url.get_backend_name() == "sqlite"
+        # Neither the user nor the query: both can hold secrets.
+        self.name = self._url.database if self._is_sqlite else f"{self._url.host}/{self._url.database}"
+        try:
+            self._engine = _sqlite_engine(self._url) if self._is_sqlite else _postgres_engine(self._url)
+        except ImportError as error:
+            raise StoreError(f"the database needs {error.name}: install benchgate[postgres]") from None
+        except (OSError, ValueError, sa.exc.ArgumentError) as error:
+            raise self._failure(error) from None
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        """A snapshot: nothing that is written meanwhile shows in it."""
+        with self._connection() as connection:
+            if self._is_sqlite:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """One transaction. On SQLite it excludes other writers; on PostgreSQL, lock the rows you rely on."""
+        with self._connection() as connection:
+            if self._is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def _connection(self) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise self._failure(error.orig) from None
+
+    def _failure(self, cause: BaseException | None) -> StoreError:
+        text = " ".join(str(cause).split())
+        for secret in (self._url.password, *self._url.normalized_query.get("password", ())):
+            if secret:
+                text = text.replace(secret, "***")
+        return StoreError(f"cannot use the database {self.name}: {text}")
+
+
+def insert_new(connection: sa.Connection, table: sa.Table) -> Any:
+    """An INSERT that skips rows which are there already, even if another writer has just added them."""
+    return _insert(connection, table).on_conflict_do_nothing()
+
+
+def upsert(connection: sa.Connection, table: sa.Table, **row: Any) -> None:
+    statement = _insert(connection, table).values(row)
+    changes = {name: statement.excluded[name] for name in row if name not in table.primary_key.columns}
+    connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes))
+
+
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
+
+
+def _insert(connection: sa.Connection, table: sa.Table) -> Any:
+    # The engine has imported its own dialect; importing the other would only slow the start.
+    return getattr(sa.dialects, connection.dialect.name).insert(table)
+
+
+def _parse_url(text: str) -> sa.URL:
+    """No message repeats the URL: when it is malformed, there is no telling which part is the password."""
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise StoreError(
+            "the database URL is malformed; write sqlite:////path/to/file or postgresql://user:password@host/name"
+        ) from None
+    if url.get_backend_name() == "sqlite":
+        if url.database in (None, "", ":memory:"):
+            raise StoreError("the database URL names no file; write sqlite:////path/to/file")
+        return url.set(database=str(Path(str(url.database)).expanduser()))
+    if url.get_backend_name() not in ("postgres", "postgresql"):
+        raise StoreError(f"the database must be SQLite or PostgreSQL, not {url.get_backend_name()}")
+    if "@" in text.partition("://")[2].partition(":")[2].partition("@")[2]:
+        raise StoreError("the database URL has more than one @; in a password, write it as %40")
+    return url if "+" in url.drivername else url.set(drivername="postgresql+psycopg")
+
+
+def _postgres_engine(url: sa.URL) -> sa.Engine:
+    timeout = {} if "connect_timeout" in url.query else {"connect_timeout": CONNECT_TIMEOUT_S}
+    return sa.create_engine(url, pool_pre_ping=True, pool_timeout=BUSY_TIMEOUT_S, connect_args=timeout)
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
+    # With no isolation level the driver leaves BEGIN to us.
+    arguments = {"timeout": BUSY_TIMEOUT_S, "isolation_level": None}
+    engine = sa.create_engine(url, max_overflow=-1, connect_args=arguments)
+    sa.event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")
+    deadline = time.monotonic() + BUSY_TIMEOUT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            # Two processes that switch a new file to WAL can collide without the busy timeout applying.
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

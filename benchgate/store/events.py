@@ -1,0 +1,88 @@
+"""Reading a job's `events.jsonl`. It comes from another machine, so nothing in it is taken on trust."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from benchgate_runner.protocol import Event, Telemetry
+
+MAX_LOG_BYTES = 512 * 2**20
+MAX_LINE_BYTES = 8 * 2**20
+MAX_DAMAGED_LINES = 100
+
+_TYPES = {kind.__name__.lower(): kind for kind in get_args(Event)}
+
+
+class _Envelope(BaseModel):
+    type: str
+    seq: Annotated[int, Field(ge=0)]
+    elapsed_s: Annotated[float, Field(ge=0, le=1e9)]
+
+
+@dataclass
+class Log:
+    events: list[tuple[float, Event]] = field(default_factory=list)
+    # What is wrong with the lines that were left out, and where lines are absent.
+    damage: list[str] = field(default_factory=list)
+
+
+def parse(log: bytes) -> list[tuple[float, Event]]:
+    """Each sound event with the seconds since the runner started. A cut last line is ignored."""
+    return read(log).events
+
+
+def read(content: bytes) -> Log:
+    log = Log()
+    expected = 0
+    for number, line in enumerate(_whole_lines(content), start=1):
+        if len(log.damage) >= MAX_DAMAGED_LINES:
+            break
+        try:
+            envelope, event = _decode(line)
+        except ValueError as error:
+            log.damage.append(f"line {number}: {error}")
+            continue
+        if envelope.seq != expected:
+            log.damage.append(f"line {number}: event {envelope.seq} where {expected} was due")
+        if envelope.seq >= expected:
+            expected = envelope.seq + 1
+            log.events.append((envelope.elapsed_s, event))
+    return log
+
+
+def readings(content: bytes) -> Iterator[tuple[float, Telemetry]]:
+    """Only the telemetry, without the cost of decoding every sample."""
+    for line in _whole_lines(content):
+        if b'"telemetry"' in line:
+            with suppress(ValueError):
+                envelope, event = _decode(line)
+                if isinstance(event, Telemetry):
+                    yield envelope.elapsed_s, event
+
+
+def _whole_lines(content: bytes) -> Iterator[bytes]:
+    return (line for line in io.BytesIO(content) if line.endswith(b"\n"))
+
+
+def _decode(line: bytes) -> tuple[_Envelope, Event]:
+    if len(line) > MAX_LINE_BYTES:
+        raise ValueError(f"longer than {MAX_LINE_BYTES // 2**20} MiB")
+    try:
+        envelope = _Envelope.model_validate_json(line, strict=True)
+        if envelope.type not in _TYPES:
+            raise ValueError(f"unknown event {envelope.type[:40]!r}")
+        return envelope, _adapter(envelope.type).validate_json(line, strict=True)
+    except ValidationError as error:
+        first = error.errors(include_input=False, include_url=False)[0]
+        where = ".".join(map(str, first["loc"]))[:80]
+        raise ValueError(f"{where}: {first['msg']}" if where else first["msg"]) from None
+
+
+@cache
+def _adapter(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_TYPES[name])

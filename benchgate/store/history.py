@@ -1,0 +1,91 @@
+"""A window of history as a data frame. It reads the rows of that window and no others."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sqlalchemy as sa
+
+from benchgate.store import documents, runs, schema
+from benchgate.store.database import batches
+
+_runs, _hosts, _series, _results = schema.runs, schema.hosts, schema.series, schema.results
+_DESCRIPTION = ["benchmark", "case", "provider", "metric", "unit", "better"]
+# Past this many series, passing over a host's other rows is cheaper than a seek for each.
+_MAX_SEEKS = 100
+_HOSTS_A_QUERY = 200
+
+
+def read(
+    connection: sa.Connection, until: str | None, window: int, keys: Collection[str] | None
+) -> pd.DataFrame:
+    chosen = _window(connection, until, window)
+    query = sa.select(_hosts.c["pk", "run_pk", "name"]).order_by(_hosts.c.pk)
+    hosts = _frame(connection, query, _hosts.c.run_pk, [run.pk for run in chosen]).set_index("pk")
+    wanted = None if keys is None else _series_with_keys(connection, keys)
+    values = _values(connection, hosts.index.tolist(), wanted)
+
+    query = sa.select(_series.c["pk", "key"], *_series.c[tuple(_DESCRIPTION)]).where(_series.c.gated)
+    series = _frame(connection, query, _series.c.pk, values["series_pk"].unique().tolist()).set_index("pk")
+    values = values[values["series_pk"].isin(series.index)]
+    host_at = hosts.index.get_indexer(pd.Index(values["host_pk"]))
+    series_at = series.index.get_indexer(pd.Index(values["series_pk"]))
+    run_at = pd.Index([run.pk for run in chosen]).get_indexer(pd.Index(hosts["run_pk"]))[host_at]
+
+    frame = pd.DataFrame(
+        {
+            "run": _spread([run.id for run in chosen], run_at),
+            "run_index": np.unique(run_at, return_inverse=True)[1],
+            "time": pd.DatetimeIndex([run.time for run in chosen], tz="UTC").take(run_at),
+            "series": _spread(series["key"], series_at),
+            **{name: _spread(series[name], series_at) for name in _DESCRIPTION},
+            "host": _spread(hosts["name"], host_at),
+            "device": pd.Categorical(values["device"]),
+            "value": values["value"].to_numpy(dtype=float),
+        }
+    )
+    return frame.sort_values("run_index", kind="stable", ignore_index=True)
+
+
+def _window(connection: sa.Connection, until: str | None, window: int) -> list[sa.Row[Any]]:
+    """Oldest first."""
+    query = runs.NEWEST_FIRST.where(_runs.c.in_history)
+    if until is not None:
+        last = runs.find(connection, until)
+        query = query.where(sa.tuple_(_runs.c.sort_time, _runs.c.pk) <= (last.sort_time, last.pk))
+    return list(connection.execute(query.limit(window)))[::-1]
+
+
+def _series_with_keys(connection: sa.Connection, keys: Collection[str]) -> list[int]:
+    digests = [documents.digest(key) for key in set(keys)]
+    return _frame(connection, sa.select(_series.c.pk), _series.c.key_digest, digests)["pk"].tolist()
+
+
+def _values(connection: sa.Connection, host_pks: list[int], series_pks: list[int] | None) -> pd.DataFrame:
+    gated = sa.exists().where(_series.c.pk == _results.c.series_pk, _series.c.gated)
+    query = sa.select(_results.c["host_pk", "series_pk", "device", "value"])
+    query = query.where(_results.c.value.is_not(None))
+    few = series_pks is not None and len(series_pks) <= _MAX_SEEKS
+    query = query.where(_results.c.series_pk.in_(series_pks or ()) if few else gated)
+    # A piece at a time, because rows as Python objects take ten times the memory of their columns.
+    pieces = []
+    for start in range(0, len(host_pks) or 1, _HOSTS_A_QUERY):
+        piece = _frame(connection, query, _results.c.host_pk, host_pks[start : start + _HOSTS_A_QUERY])
+        piece = piece.astype({"host_pk": "int32", "series_pk": "int32", "device": "str", "value": float})
+        pieces.append(piece if series_pks is None else piece[piece["series_pk"].isin(series_pks)])
+    return pd.concat(pieces, ignore_index=True)
+
+
+def _frame(
+    connection: sa.Connection, query: sa.Select[Any], column: sa.Column[Any], among: Sequence[object]
+) -> pd.DataFrame:
+    rows = [
+        row for batch in batches(among) for row in connection.execute(query.where(column.in_(batch))).all()
+    ]
+    return pd.DataFrame.from_records(list(map(tuple, rows)), columns=query.selected_columns.keys())
+
+
+def _spread(labels: Any, positions: Any) -> Any:
+    """`labels[positions]`, holding each text once."""
+    return pd.Categorical(labels).take(positions).remove_unused_categories()

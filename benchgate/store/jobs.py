@@ -1,0 +1,187 @@
+"""Jobs: their plans and logs, and the results that follow from them."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from benchgate.errors import InputError
+from benchgate.model import HostState, Result
+from benchgate.store import documents, events, results, schema
+from benchgate.store.audit import Audit, audit
+from benchgate.store.database import insert_new, upsert
+from benchgate.store.folding import fold
+from benchgate_runner.protocol import Job, Telemetry
+
+_jobs, _hosts = schema.jobs, schema.hosts
+_WITH_PLAN = sa.select(_jobs, schema.documents.c.content.label("plan_content")).join_from(
+    _jobs, schema.documents
+)
+
+
+@dataclass(frozen=True)
+class StoredJob:
+    id: str
+    run_id: str
+    host: str
+    round: int
+    job: Job
+    state: HostState
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A log made ready to store, which is slow enough to be done before a lock is taken."""
+
+    content: bytes
+    compressed: bytes
+    log: events.Log
+    too_large: bool
+
+    @classmethod
+    def of(cls, log: bytes) -> "Upload":
+        content = log[: log.rfind(b"\n", 0, events.MAX_LOG_BYTES) + 1]
+        return cls(content, zlib.compress(content, 3), events.read(content), len(log) > events.MAX_LOG_BYTES)
+
+
+def add(connection: sa.Connection, run_pk: int, name: str, job: Job, round: int, image: str) -> None:
+    host = results.lock_host(connection, run_pk, name, image=image)
+    if host.image != image and host.state != "quarantined":
+        raise InputError(
+            f"this run measures {name} in {host.image or 'no image'}; {image!r} needs its own run"
+        )
+    # Without its id, one plan serves every host and night.
+    plan = documents.put(connection, replace(job, id="").to_json())
+    row = {"id": job.id, "host_pk": host.pk, "round": round, "plan": plan}
+    if connection.scalar(insert_new(connection, _jobs).returning(_jobs.c.id), row) is not None:
+        connection.execute(sa.update(_hosts).where(_hosts.c.pk == host.pk), {"image": image})
+        _refold(connection, host.pk)
+        return
+    stored = connection.execute(_WITH_PLAN.where(_jobs.c.id == job.id)).one()
+    before, now = _plan(stored), Job.from_json(job.to_json())
+    if (stored.host_pk, before.cases, before.launches) != (host.pk, now.cases, now.launches):
+        raise InputError(f"job {job.id} is stored already, with another plan")
+
+
+def of_run(connection: sa.Connection, run_pk: int, run_id: str) -> list[StoredJob]:
+    query = _WITH_PLAN.add_columns(_hosts.c.name).join(_hosts, _hosts.c.pk == _jobs.c.host_pk)
+    query = query.where(_hosts.c.run_pk == run_pk).order_by(_jobs.c.round, _hosts.c.pk, _jobs.c.id)
+    plans: dict[str, Job] = {}
+    found = []
+    for row in connection.execute(query):
+        if row.plan not in plans:
+            plans[row.plan] = _plan(row)
+        job = replace(plans[row.plan], id=row.id)
+        found.append(StoredJob(row.id, run_id, row.name, row.round, job, row.state))
+    return found
+
+
+def record(connection: sa.Connection, job_id: str, upload: Upload, image_digest: str) -> None:
+    job = _lock(connection, job_id)
+    if len(upload.content) < job.log_size:
+        return
+    changes: dict[str, Any] = {"image_digest": image_digest} if image_digest and not job.image_digest else {}
+    parsed = {}
+    if len(upload.content) > job.log_size:
+        if not upload.content.startswith(_content(connection, job_id)):
+            # Taking it could turn a failure that is already stored into a pass.
+            close(connection, job_id, "failed", "the job's log was rewritten on the host")
+            return
+        upsert(connection, schema.logs, job_id=job_id, content=upload.compressed)
+        changes["log_size"] = len(upload.content)
+        parsed[job_id] = upload.log
+    if changes:
+        _update(connection, job_id, changes)
+        _refold(connection, job.host_pk, parsed)
+    if upload.too_large:
+        close(connection, job_id, "failed", f"the job's log is over {events.MAX_LOG_BYTES // 2**20} MiB")
+
+
+def close(connection: sa.Connection, job_id: str, state: HostState, reason: str) -> None:
+    if state in ("running", "complete", "quarantined"):
+        raise ValueError(f"a job cannot be closed as {state}")
+    job = _lock(connection, job_id)
+    if job.state == "running":
+        _update(connection, job_id, {"closed_state": state, "closed_reason": reason})
+        _refold(connection, job.host_pk)
+
+
+def with_samples(connection: sa.Connection, host_pk: int, host: str) -> list[Result] | None:
+    """The host's results folded afresh, or None if it has no jobs or their logs are gone."""
+    rows = _of_host(connection, host_pk)
+    audits = _audits(connection, rows, {})
+    return fold(host, audits)[1] if audits else None
+
+
+def telemetry(connection: sa.Connection, run_pk: int) -> dict[str, list[tuple[float, Telemetry]]]:
+    query = sa.select(_jobs.c.id, _hosts.c.name).join_from(_jobs, _hosts).where(_hosts.c.run_pk == run_pk)
+    found: dict[str, list[tuple[float, Telemetry]]] = {}
+    for job_id, host in connection.execute(query.order_by(_jobs.c.round, _jobs.c.id)).all():
+        readings = found.setdefault(host, [])
+        offset = readings[-1][0] if readings else 0.0
+        readings += [(offset + at, reading) for at, reading in events.readings(_content(connection, job_id))]
+    return {host: readings for host, readings in found.items() if readings}
+
+
+def _lock(connection: sa.Connection, job_id: str) -> sa.Row[Any]:
+    """Hold the job's host, and read the job as it is once that is held."""
+    host_pk = connection.scalar(sa.select(_jobs.c.host_pk).where(_jobs.c.id == job_id))
+    if host_pk is None:
+        raise InputError(f"no job {job_id!r} is stored")
+    connection.execute(sa.select(_hosts.c.pk).where(_hosts.c.pk == host_pk).with_for_update())
+    return connection.execute(sa.select(_jobs).where(_jobs.c.id == job_id)).one()
+
+
+def _update(connection: sa.Connection, job_id: str, changes: dict[str, Any]) -> None:
+    connection.execute(sa.update(_jobs).where(_jobs.c.id == job_id), changes)
+
+
+def _plan(row: sa.Row[Any]) -> Job:
+    return Job.from_json(zlib.decompress(row.plan_content))
+
+
+def _content(connection: sa.Connection, job_id: str) -> bytes:
+    compressed = connection.scalar(sa.select(schema.logs.c.content).where(schema.logs.c.job_id == job_id))
+    return zlib.decompress(compressed) if compressed else b""
+
+
+def _of_host(connection: sa.Connection, host_pk: int) -> list[sa.Row[Any]]:
+    query = _WITH_PLAN.where(_jobs.c.host_pk == host_pk).order_by(_jobs.c.round, _jobs.c.id)
+    return list(connection.execute(query))
+
+
+def _audits(
+    connection: sa.Connection, rows: list[sa.Row[Any]], parsed: Mapping[str, events.Log]
+) -> list[Audit] | None:
+    """None when a log has been pruned."""
+    audits = []
+    for row in rows:
+        log = parsed.get(row.id)
+        if log is None:
+            content = _content(connection, row.id)
+            if len(content) < row.log_size:
+                return None
+            log = events.read(content)
+        audits.append(audit(_plan(row), log, row.closed_state and (row.closed_state, row.closed_reason)))
+    return audits
+
+
+def _refold(connection: sa.Connection, host_pk: int, parsed: Mapping[str, events.Log] | None = None) -> None:
+    """Make the host's record and results those that its logs give. The caller holds the host."""
+    name, image = connection.execute(sa.select(_hosts.c["name", "image"]).where(_hosts.c.pk == host_pk)).one()
+    rows = _of_host(connection, host_pk)
+    audits = _audits(connection, rows, parsed or {})
+    if audits is None:
+        raise InputError(f"the raw data of {name} in this run was pruned, so nothing can be added to it")
+    digest = next((row.image_digest for row in rows if row.image_digest), "")
+    for row, found in zip(rows, audits, strict=True):
+        if found.state == "complete" and row.image_digest not in ("", digest):
+            found.state, found.reason = "failed", f"the image changed during the run, to {row.image_digest}"
+        if found.state != row.state:
+            _update(connection, row.id, {"state": found.state})
+    host, folded = fold(name, audits)
+    results.write_record(connection, host_pk, replace(host, image=image, image_digest=digest))
+    pks = results.series_pks(connection, folded)
+    results.write_results(connection, host_pk, list(zip(pks, folded, strict=True)))

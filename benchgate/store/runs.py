@@ -1,0 +1,98 @@
+"""Runs: finding one, and saving or loading it whole."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from benchgate.errors import InputError, suggest
+from benchgate.model import Result, Run
+from benchgate.store import documents, jobs, results, schema
+from benchgate.store.database import insert_new
+
+LATEST = "latest"
+
+_runs = schema.runs
+NEWEST_FIRST = sa.select(_runs).order_by(_runs.c.sort_time.desc(), _runs.c.pk.desc())
+
+
+class UnknownRunError(InputError):
+    """No stored run has this id or name."""
+
+
+def find(connection: sa.Connection, reference: str) -> sa.Row[Any]:
+    """The run with this id, or else the newest with this name; `latest` is the newest of all."""
+    named = NEWEST_FIRST if reference == LATEST else NEWEST_FIRST.where(_runs.c.name == reference)
+    for query in (sa.select(_runs).where(_runs.c.id == reference), named):
+        if reference and (row := connection.execute(query.limit(1)).first()):
+            return row
+    recent = connection.execute(NEWEST_FIRST.limit(200)).all()
+    if not recent:
+        raise UnknownRunError(f"there is no run {reference!r}: no runs are stored yet.")
+    known = [LATEST, *(text for row in recent for text in (row.id, row.name))]
+    raise UnknownRunError(f"there is no run {reference!r}.{suggest(reference, known)}")
+
+
+def header(row: sa.Row[Any]) -> Run:
+    return Run(
+        id=row.id,
+        name=row.name,
+        time=row.time,
+        suite=row.suite,
+        level=row.level,
+        tags=row.tags,
+        in_history=row.in_history,
+    )
+
+
+def create(connection: sa.Connection, run: Run) -> int | None:
+    """The new row, or None if the run is there already."""
+    row = {
+        "id": run.id,
+        "name": run.name,
+        "time": run.time,
+        "sort_time": run.time or datetime.now(UTC),
+        "suite": run.suite,
+        "level": run.level,
+        "tags": dict(run.tags),
+        "in_history": run.in_history,
+    }
+    pk: int | None = connection.scalar(insert_new(connection, _runs).returning(_runs.c.pk), row)
+    return pk
+
+
+def save(connection: sa.Connection, run: Run) -> bool:
+    run_pk = create(connection, run)
+    if run_pk is None:
+        return False
+    by_host: dict[str, list[tuple[int, Result]]] = {name: [] for name in run.hosts}
+    for series_pk, result in zip(results.series_pks(connection, run.results), run.results, strict=True):
+        by_host.setdefault(result.host, []).append((series_pk, result))
+    for name, own in by_host.items():
+        host_pk = results.lock_host(connection, run_pk, name).pk
+        if name in run.hosts:
+            results.write_record(connection, host_pk, run.hosts[name])
+        results.write_results(connection, host_pk, own)
+        if any(samples := [result.samples for _, result in own]):
+            row = {"host_pk": host_pk, "content": documents.pack(samples)}
+            connection.execute(sa.insert(schema.samples), row)
+    return True
+
+
+def load(connection: sa.Connection, reference: str, samples: bool) -> Run:
+    row = find(connection, reference)
+    loaded: list[Result] = []
+    for host_pk, own in results.read_results(connection, row.pk).items():
+        loaded += _with_samples(connection, host_pk, own) if samples and own else own
+    return replace(header(row), hosts=results.read_records(connection, row.pk), results=tuple(loaded))
+
+
+def _with_samples(connection: sa.Connection, host_pk: int, own: list[Result]) -> list[Result]:
+    packed = connection.scalar(sa.select(schema.samples.c.content).where(schema.samples.c.host_pk == host_pk))
+    if packed is None:
+        return jobs.with_samples(connection, host_pk, own[0].host) or own
+    return [
+        replace(result, samples=tuple(map(tuple, samples)))
+        for result, samples in zip(own, documents.unpack(packed), strict=True)
+    ]

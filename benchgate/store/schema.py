@@ -1,0 +1,161 @@
+"""The tables. Every change here needs a migration in `migrations/versions`."""
+
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+
+class Text(sa.TypeDecorator[str]):
+    """Text that both databases accept: PostgreSQL refuses NUL, and neither takes a lone surrogate."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+class Time(sa.TypeDecorator[datetime]):
+    """A moment in UTC. It is stored without a zone, because SQLite has none."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value.astimezone(UTC).replace(tzinfo=None) if value and value.tzinfo else value
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+# SQLite can alter only constraints that have names.
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("pk", sa.Integer, primary_key=True),
+    sa.Column("id", Text, nullable=False, unique=True),
+    sa.Column("name", Text, nullable=False, index=True),
+    sa.Column("time", Time),
+    # Orders the runs: `time`, or for a run that has none, when it was stored.
+    sa.Column("sort_time", Time, nullable=False),
+    sa.Column("suite", Text, nullable=False),
+    sa.Column("level", Text, nullable=False),
+    sa.Column("tags", sa.JSON, nullable=False),
+    sa.Column("in_history", sa.Boolean, nullable=False),
+    sa.Index(None, "sort_time", "pk"),
+)
+
+# Plans and environments, which seldom change from night to night, compressed and kept once.
+documents = sa.Table(
+    "documents",
+    metadata,
+    sa.Column("digest", Text, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+# One host in one run. Writers lock this row.
+hosts = sa.Table(
+    "hosts",
+    metadata,
+    sa.Column("pk", sa.Integer, primary_key=True),
+    sa.Column("run_pk", sa.ForeignKey("runs.pk"), nullable=False),
+    sa.Column("name", Text, nullable=False),
+    # Null for a host that imported results name but do not describe.
+    sa.Column("state", Text),
+    sa.Column("reason", Text, nullable=False, default=""),
+    sa.Column("image", Text, nullable=False, default=""),
+    sa.Column("image_digest", Text, nullable=False, default=""),
+    sa.Column("faults", sa.JSON, nullable=False, default=()),
+    sa.Column("environment", sa.ForeignKey("documents.digest")),
+    # Each result's detail by position, compressed: out of `results`, so that history reads narrow rows.
+    sa.Column("details", sa.LargeBinary),
+    sa.UniqueConstraint("run_pk", "name"),
+)
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", Text, primary_key=True),
+    sa.Column("host_pk", sa.ForeignKey("hosts.pk"), nullable=False, index=True),
+    sa.Column("round", sa.Integer, nullable=False),
+    sa.Column("plan", sa.ForeignKey("documents.digest"), nullable=False),
+    sa.Column("image_digest", Text, nullable=False, default=""),
+    sa.Column("log_size", sa.BigInteger, nullable=False, default=0),
+    sa.Column("state", Text, nullable=False, default="running"),
+    # What the controller says of the job. It counts only while the log has no ending of its own.
+    sa.Column("closed_state", Text),
+    sa.Column("closed_reason", Text, nullable=False, default=""),
+)
+
+series = sa.Table(
+    "series",
+    metadata,
+    sa.Column("pk", sa.Integer, primary_key=True),
+    # Of every column below. Rows that differ only in params, better or gated share their key.
+    sa.Column("digest", Text, nullable=False, unique=True),
+    sa.Column("key_digest", Text, nullable=False, index=True),
+    sa.Column("key", Text, nullable=False),
+    sa.Column("benchmark", Text, nullable=False),
+    sa.Column("case", Text, nullable=False),
+    sa.Column("params", sa.JSON, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("provider", Text, nullable=False),
+    sa.Column("device_model", Text, nullable=False),
+    sa.Column("metric", Text, nullable=False),
+    sa.Column("unit", Text, nullable=False),
+    sa.Column("better", Text),
+    sa.Column("gated", sa.Boolean, nullable=False),
+    sa.Column("timer", Text, nullable=False),
+    sa.Column("conditions", sa.JSON, nullable=False),
+)
+
+# The primary key is the only index: a night is appended at its end, a run is one stretch of it,
+# and a series' history is one seek for each run and host.
+results = sa.Table(
+    "results",
+    metadata,
+    sa.Column("host_pk", sa.ForeignKey("hosts.pk"), primary_key=True),
+    sa.Column("series_pk", sa.ForeignKey("series.pk"), primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("device", Text, nullable=False),
+    sa.Column("device_uuid", Text, nullable=False),
+    sa.Column("status", Text, nullable=False),
+    sa.Column("reason", Text, nullable=False),
+    sa.Column("value", sa.Double),
+    sa.Column("limit", sa.Double),
+    # Launch medians as little-endian doubles.
+    sa.Column("launches", sa.LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# `logs` (of jobs) and `samples` (of imported runs) are raw data: results outlive their rows.
+logs = sa.Table(
+    "logs",
+    metadata,
+    sa.Column("job_id", sa.ForeignKey("jobs.id"), primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+samples = sa.Table(
+    "samples",
+    metadata,
+    sa.Column("host_pk", sa.ForeignKey("hosts.pk"), primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+artifacts = sa.Table(
+    "artifacts",
+    metadata,
+    sa.Column("run_pk", sa.ForeignKey("runs.pk"), primary_key=True),
+    sa.Column("name", Text, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
