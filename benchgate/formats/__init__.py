@@ -25,6 +25,15 @@ ENTRY_POINT_GROUP = "benchgate.formats"
 # In the order in which they are tried.
 BUILT_IN = {
     "csv": "plain_csv",
+    "google-benchmark": "google_benchmark",
+    "pytest-benchmark": "pytest_benchmark",
+    "nvbench": "nvbench",
+    "nvbandwidth": "nvbandwidth",
+    "flaggems": "flaggems",
+    "cutlass": "cutlass",
+    "trtexec": "trtexec",
+    "nccl-tests": "nccl_tests",
+    "perftest": "perftest",
 }
 
 

@@ -76,6 +76,12 @@ class Document:
         """The file's one JSON value, or None."""
         return self.json_lines[0] if len(self.json_lines) == 1 else None
 
+    @property
+    def json_keys(self) -> set[str]:
+        """The keys of the file's first JSON value, if that is an object."""
+        first = self.json_lines[0] if self.json_lines else None
+        return set(first) if isinstance(first, dict) else set()
+
     def why_unknown(self, tried: Sequence[str]) -> str:
         start = self.head.strip().splitlines()[0][:60] if self.head.strip() else ""
         return f"not in a known format (tried {', '.join(tried)}); it starts with {start!r}"

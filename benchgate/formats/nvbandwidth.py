@@ -1,0 +1,129 @@
+"""nvbandwidth's text and JSON. Each cell of a matrix is a case, and each invocation a launch."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from benchgate.errors import InputError
+from benchgate.formats.collect import Collector, case_of
+from benchgate.formats.document import Document
+from benchgate.model import Run
+
+_RUNNING = re.compile(r"^ *Running (\w+)\. *$", re.MULTILINE)
+_VERSION = re.compile(r"nvbandwidth Version: v?(\d+)\.(\d+)")
+_MODEL = re.compile(r"\d+: (.+?)(?: \([0-9a-f:]+\).*)?$", re.MULTILINE)
+_ERROR = re.compile(r"^.*(error|assert|fail|invalid).*$", re.IGNORECASE | re.MULTILINE)
+_MATRIX_ROW = re.compile(r"\s*\d+(\s+(N/A|-?nan|inf|[\d.]+(e[+-]\d+)?))+\s*")
+
+Matrix = Sequence[Sequence[str]]
+Place = dict[str, str]
+
+
+def recognise(document: Document) -> bool:
+    if document.json_lines:
+        return "nvbandwidth" in document.json_keys
+    return (
+        re.search(
+            r"nvbandwidth Version:|^ *Running \w*(memcpy|_sm|_ce|local_copy)\w*\. *$", document.head, re.M
+        )
+        is not None
+    )
+
+
+def read(document: Document) -> list[Run]:
+    collector = Collector()
+    for report in document.json_lines:
+        collector.next_launch()
+        _read_json(collector, report["nvbandwidth"])
+    if not document.json_lines:
+        for text in re.split(r"(?=nvbandwidth Version:)", document.text):
+            collector.next_launch()
+            _read_text(collector, text)
+    return collector.runs()
+
+
+def _read_json(collector: Collector, report: dict[str, Any]) -> None:
+    devices = report.get("GPU Device list") or []
+    host = re.search(r": \((.+)\)$", devices[0]) if devices else None
+    place = _place(devices, host[1] if host else "")
+    if error := report.get("error"):
+        collector.fail(case_of("nvbandwidth", {}, **place), "error", error)
+    for test in report.get("testcases") or ():
+        if test["status"] == "Passed" and not test.get("error"):
+            for name, matrix in _split(test):
+                _add(collector, name, test["bandwidth_description"], matrix, place)
+        else:
+            status = "unsupported" if test["status"] == "Waived" else "error"
+            collector.fail(
+                case_of(test["name"], {}, **place), status, test.get("error") or test["status"].lower()
+            )
+
+
+def _split(test: dict[str, Any]) -> list[tuple[str, Matrix]]:
+    """A bidirectional peer test appends three square matrices. They get the names that the text gives them."""
+    name, rows = test["name"], test["bandwidth_matrix"]
+    size = len(rows[0])
+    if " Total " not in test["bandwidth_description"] or len(rows) != 3 * size:
+        return [(name, rows)]
+    verb = "write" if "write" in name else "read"
+    parts = (f"{verb}1", f"{verb}2", "total")
+    return [(f"{name}_{part}", rows[n * size : (n + 1) * size]) for n, part in enumerate(parts)]
+
+
+def _read_text(collector: Collector, text: str) -> None:
+    header, *tests = _RUNNING.split(text)
+    host = re.search(r"^(\S+)\nDevice 0: ", header, re.MULTILINE)
+    place = _place(re.findall(r"[Dd]evice (\d+: .*)", header), host[1] if host else "")
+    for name, body in zip(tests[::2], tests[1::2], strict=True):
+        matrices = list(_matrices(body))
+        if error := _ERROR.search(body):
+            collector.fail(case_of(name, {}, **place), "error", error[0].strip())
+        elif not matrices or len(matrices) < len(re.findall(r"\((GB/s|ns)\)", body)):
+            raise InputError(f"the nvbandwidth output is cut off in {name}")
+        for matrix_name, description, matrix in matrices:
+            _add(collector, matrix_name, description, matrix, place)
+    version = _VERSION.search(header)
+    if error := _ERROR.search(header):
+        collector.fail(case_of("nvbandwidth", {}, **place), "error", error[0].strip())
+    elif (
+        version
+        and tuple(map(int, version.groups())) >= (0, 6)
+        and "NOTE: The reported" not in text
+        and not _ERROR.search(text)
+    ):
+        raise InputError("the nvbandwidth output is cut off: it ends before the closing NOTE")
+    for name in re.findall(r"^ *Waiving (\w+)\.", text, re.MULTILINE):
+        collector.fail(case_of(name, {}, **place), "unsupported", "waived")
+    if count := text.count("Waived:"):
+        reason = f"{count} waived; only the JSON output names them"
+        collector.fail(case_of("unnamed_tests", {}, **place), "unsupported", reason)
+
+
+def _matrices(body: str) -> Iterator[tuple[str, str, Matrix]]:
+    description, rows = "", list[list[str]]()
+    for line in body.split("\n"):
+        if line.rstrip().endswith(("(GB/s)", "(ns)")):
+            description, rows = line, []
+        elif total := re.match(r" *SUM (\w+) +\S", line):
+            # The first row numbers the columns, and the first cell of any other numbers the row.
+            if len(rows) < 2 or any(len(row) != len(rows[0]) + 1 for row in rows[1:]):
+                raise InputError(f"the matrix of {total[1]} is not whole")
+            yield total[1], description, [row[1:] for row in rows[1:]]
+            rows = []
+        elif line.strip().isdecimal() or _MATRIX_ROW.fullmatch(line):
+            rows.append(line.split())
+
+
+def _place(devices: Sequence[str], host: str) -> Place:
+    models = {found[1].strip() for device in devices if (found := _MODEL.match(device))}
+    return {"host": host, "device_model": ", ".join(sorted(models))}
+
+
+def _add(collector: Collector, name: str, description: str, matrix: Matrix, place: Place) -> None:
+    metric, unit = ("latency", "ns") if "(ns)" in description else ("bandwidth", "GB/s")
+    for row, cells in enumerate(matrix):
+        for column, cell in enumerate(cells):
+            # Early versions print 0.00 from a GPU to itself.
+            if cell != "N/A" and (float(cell) or row != column or len(matrix) == 1):
+                case = case_of(name, {"row": row, "column": column}, **place)
+                collector.add(case, metric, unit, float(cell), gated=not name.endswith("_total"))
