@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from benchgate.cli.output import JsonFlag, console, print_json
+
+if TYPE_CHECKING:
+    from benchgate_runner.definition import Benchmark
+
+
+def command(
+    suite: Annotated[Path | None, typer.Argument(help="A suite whose plugins to list too.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the benchmarks, with their providers and parameters."""
+    from rich.table import Table
+
+    from benchgate.suites import builtin_suites, load_suite
+    from benchgate.suites.schema import load_benchmarks
+    from benchgate_runner.protocol import axis_text
+
+    known = load_benchmarks(load_suite(str(suite)).plugin_files() if suite else [])
+    described = [_describe(known[name]) for name in sorted(known)]
+    if as_json:
+        print_json({"benchmarks": described, "suites": builtin_suites()})
+        return
+    table = Table("Benchmark", "Providers", "Parameters", "Measures", box=None, pad_edge=False)
+    for row in described:
+        values = row["axes"] | {name: [value] for name, value in row["defaults"].items()}
+        lines = [f"{name}: {', '.join(axis_text(name, v) for v in values[name])}" for name in values]
+        table.add_row(row["name"], ", ".join(row["providers"]), "\n".join(lines), row["summary"])
+    console().print(table, f"\nBuilt-in suites: {', '.join(builtin_suites())}")
+
+
+def _describe(benchmark: Benchmark) -> dict[str, Any]:
+    return {
+        "name": benchmark.name,
+        "summary": benchmark.summary,
+        "providers": benchmark.providers.all_values(),
+        "axes": {name: levels.all_values() for name, levels in benchmark.axes.items()},
+        "defaults": dict(benchmark.defaults),
+    }

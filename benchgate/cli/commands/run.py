@@ -1,0 +1,150 @@
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from benchgate.cli.hosts import HostsOption, OnlyOption
+from benchgate.cli.output import Exit, JsonFlag, console, print_json
+from benchgate.errors import InputError
+
+if TYPE_CHECKING:
+    from benchgate.running import RunPlan
+    from benchgate.store import Store, StoredJob
+
+
+def command(
+    suite: Annotated[str | None, typer.Argument(help="A built-in suite or a file. Default: core.")] = None,
+    hosts: HostsOption = None,
+    only: OnlyOption = None,
+    include: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only these cases.")] = None,
+    exclude: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Not these cases.")] = None,
+    level: Annotated[str | None, typer.Option(help="core or comprehensive.")] = None,
+    launches: Annotated[int | None, typer.Option(help="Fresh processes that measure each case.")] = None,
+    axes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="AXIS=V1,V2", help="Other values for a parameter.")
+    ] = None,
+    provider: Annotated[list[str] | None, typer.Option(help="Only these providers.")] = None,
+    timer: Annotated[str | None, typer.Option(help="cupti, events or host.")] = None,
+    cache: Annotated[str | None, typer.Option(help="cold or hot.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Label the run.")] = None,
+    name: Annotated[str, typer.Option(help="A name to find the run by.")] = "",
+    no_store: Annotated[bool, typer.Option("--no-store", help="Print the results; keep nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cases; run nothing.")] = False,
+    resume: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Attach to a run whose controller went away.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure a suite on this machine or on a fleet."""
+    from benchgate import running
+    from benchgate.yamlfile import validate
+
+    assignments = [*(axes or ()), *(f"provider={names}" for names in provider or ())]
+    fields = {
+        "suite": suite,
+        "hosts": hosts,
+        "only": only,
+        "include": include,
+        "exclude": exclude,
+        "level": level,
+        "launches": launches,
+        "set": _sweeps(assignments) or None,
+        "options": {"timer": timer, "cache": cache} if timer or cache else None,
+        "tags": dict(_pair("--tag", text) for text in tag or ()) or None,
+        "name": name or None,
+    }
+    given = {key: value for key, value in fields.items() if value is not None}
+    if resume is not None:
+        if given or no_store or dry_run:
+            raise InputError("--resume goes on with a run as it was planned, and takes no option but --json")
+        with _open_store(keep=True) as store:
+            run_id = store.load_run(resume).id
+            raise typer.Exit(_measure(store, run_id, store.jobs(run_id), keep=True, as_json=as_json))
+    plan = running.plan_run(validate(given, running.RunRequest, "options"))
+    if dry_run:
+        _print_plan(plan, as_json)
+        return
+    _require_addresses(plan)
+    with _open_store(keep=not no_store) as store:
+        run_id = running.new_run_id()
+        jobs = running.begin_run(store, run_id, plan)
+        raise typer.Exit(_measure(store, run_id, jobs, keep=not no_store, as_json=as_json))
+
+
+def _pair(option: str, text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise InputError(f"{option} takes NAME=VALUE, not {text!r}")
+    return key, value
+
+
+def _sweeps(assignments: Sequence[str]) -> dict[str, list[str]]:
+    sweeps: dict[str, list[str]] = {}
+    for axis, values in (_pair("--set", text) for text in assignments):
+        sweeps.setdefault(axis, []).extend(value.strip() for value in values.split(","))
+    return sweeps
+
+
+def _require_addresses(plan: RunPlan) -> None:
+    for name, (host, _) in plan.work.items():
+        if host.connection and not host.ssh:
+            raise InputError(f"{name}: only Airflow can read a `connection`; give the host `ssh` as well")
+
+
+@contextlib.contextmanager
+def _open_store(*, keep: bool) -> Iterator[Store]:
+    from benchgate.store import Store
+
+    with (
+        tempfile.TemporaryDirectory(prefix="benchgate-") as folder,
+        Store.open(None if keep else f"sqlite:///{folder}/throwaway.db") as store,
+    ):
+        yield store
+
+
+def _measure(store: Store, run_id: str, jobs: Sequence[StoredJob], *, keep: bool, as_json: bool) -> Exit:
+    from benchgate.cli.watching import watching
+    from benchgate.report import write_report
+    from benchgate.report.rows import result_rows
+    from benchgate.report.terminal import print_run
+    from benchgate.running.foreground import run_jobs
+
+    console(stderr=True).print(f"Run {run_id}")
+    with watching() as progress:
+        uninterrupted = run_jobs(store, jobs, progress)
+    run = store.load_run(run_id)
+    report = write_report(store, run_id) if keep else None
+    if as_json:
+        print_json({"run": run_id, "problems": run.problems(), "report": report, "results": result_rows(run)})
+    else:
+        print_run(run, console())
+        if report:
+            console().print(f"Report: {report}", soft_wrap=True)
+    if not uninterrupted:
+        return Exit.INTERRUPTED
+    return Exit.FAILED if run.problems() else Exit.PASSED
+
+
+def _print_plan(plan: RunPlan, as_json: bool) -> None:
+    from rich.table import Table
+
+    cases = [
+        {"host": host, "case": case.name, "provider": case.provider, "kinds": case.kinds}
+        | {"launches": len(work.job.launches)}
+        for host, (_, work) in plan.work.items()
+        for case in work.job.cases
+    ]
+    if as_json:
+        print_json({"cases": cases, "quarantined": plan.quarantined})
+        return
+    table = Table("Host", "Case", "Provider", "On", "Launches", box=None, pad_edge=False)
+    for host, (_, work) in plan.work.items():
+        for case in work.job.cases:
+            table.add_row(host, case.name, case.provider, ", ".join(case.kinds), str(len(work.job.launches)))
+    console().print(table)
+    for host, reason in plan.quarantined.items():
+        console().print(f"{host} is quarantined: {reason}")

@@ -1,0 +1,185 @@
+"""The hosts file."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from benchgate.errors import InputError, suggest
+from benchgate.suites.schema import OneOrMany, builtin_suites
+from benchgate.yamlfile import FileModel, load_model
+
+LOCAL = "local"
+_ADDRESS = re.compile(r"(?:(.+)@)?(?:\[([\w:.%]+)\]|(\w[\w.-]*))(?::(\d{1,5}))?")
+
+
+def _one_line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", text):
+        raise ValueError("line breaks and other control characters are not allowed")
+    return text
+
+
+def _shaped(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"expected {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+Line = Annotated[str, Field(min_length=1), AfterValidator(_one_line)]
+Image = Annotated[str, _shaped(r"\w[\w.:/@\[\]-]*", "an image, such as registry.example.com/stack:rc1")]
+Mount = Annotated[Line, _shaped(r"[/~][^:]*(:/[^:]*)?(:r[ow])?", "/PATH[:/PATH_IN_CONTAINER][:ro]")]
+Variable = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
+Gpu = Annotated[
+    str,
+    _shaped(r"\d+|(GPU|MIG)-[\w-]+", "a GPU's index or UUID"),
+    BeforeValidator(lambda value: value.removeprefix("gpu") if isinstance(value, str) else value),
+]
+
+
+class Address(NamedTuple):
+    user: str | None
+    host: str
+    port: int | None
+
+
+def parse_address(text: str) -> Address:
+    # The message leaves the text out, since it may hold a password.
+    found = _ADDRESS.fullmatch(text.removeprefix("ssh://"))
+    if not found or ":" in (found[1] or "") or not 0 < int(found[4] or 22) < 2**16:
+        raise ValueError("expected [USER@]HOST[:PORT], with no password")
+    return Address(found[1], found[2] or found[3], int(found[4]) if found[4] else None)
+
+
+class Quarantine(FileModel):
+    """Keeps a host, or only some of its `devices`, out of runs."""
+
+    reason: Line
+    until: datetime
+    devices: Annotated[list[Gpu], OneOrMany] = Field(default_factory=list)
+
+    @field_validator("until", mode="before")
+    @classmethod
+    def _whole_day(cls, value: Any) -> Any:
+        if isinstance(value, int | float):
+            raise ValueError("expected a date, such as 2027-01-31")
+        if isinstance(value, str) and len(value) == len("2027-01-31"):
+            value = date.fromisoformat(value)
+        return datetime.combine(value, time(23, 59, 59)) if type(value) is date else value
+
+    @field_validator("until")
+    @classmethod
+    def _in_utc(cls, value: datetime) -> datetime:
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+    def __str__(self) -> str:
+        return f"{self.reason} (until {self.until:%Y-%m-%d %H:%M} UTC)"
+
+
+class Group(FileModel):
+    """The settings that hosts can share."""
+
+    key: Line | None = None
+    known_hosts: Line | None = None
+    image: Image | None = None
+    pull: Literal["always", "missing", "never"] | None = None
+    python: Line | None = None
+    workdir: Line | None = None
+    suite: Line | None = None
+    mounts: Annotated[list[Mount], OneOrMany] = Field(default_factory=list)
+    env: dict[Variable, Annotated[str, AfterValidator(_one_line)]] = Field(default={}, repr=False)
+    devices: Literal["auto", "gpu", "cpu"] | Annotated[tuple[Gpu, ...], Field(min_length=1)] = "auto"
+    together: bool = False
+    quarantine: Annotated[list[Quarantine], OneOrMany] = Field(default_factory=list)
+
+    @field_validator("devices", mode="before")
+    @classmethod
+    def _one_gpu(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) or value in ("auto", "gpu", "cpu") else [value]
+
+
+class Host(Group):
+    ssh: Line | None = None
+    connection: Line | None = None
+    group: Line | None = None
+
+    @field_validator("ssh", "connection", "image", mode="before")
+    @classmethod
+    def _not_blank(cls, value: Any) -> Any:
+        # Else a value lost from a template would measure the controller, or the bare host, in its place.
+        if value is None:
+            raise ValueError("give a value, or leave the key out")
+        return value
+
+    @field_validator("ssh")
+    @classmethod
+    def _is_address(cls, value: str) -> str:
+        parse_address(value)
+        return value
+
+    @property
+    def is_local(self) -> bool:
+        return not (self.ssh or self.connection)
+
+    def quarantines(self) -> list[Quarantine]:
+        """Those that are in force."""
+        return [quarantine for quarantine in self.quarantine if quarantine.until > datetime.now(UTC)]
+
+    def quarantine_reason(self) -> str:
+        """Why the whole host is out, or nothing."""
+        return "; ".join(str(quarantine) for quarantine in self.quarantines() if not quarantine.devices)
+
+
+class HostsFile(FileModel):
+    groups: dict[Line, Group] = Field(default_factory=dict)
+    hosts: Annotated[dict[Line, Host], Field(min_length=1)]
+
+
+def load_hosts(path: Path | None, only: Sequence[str] = ()) -> dict[str, Host]:
+    """Hosts by name, each with its group's settings. `only` names hosts or groups."""
+    hosts = {LOCAL: Host()}
+    if path is not None:
+        file = load_model(path, HostsFile)
+        hosts = {name: _anchored(_with_group(file, name, path), path) for name in file.hosts}
+    known = {*hosts, *(host.group for host in hosts.values() if host.group)}
+    for name in only:
+        if name not in known:
+            raise InputError(f"there is no host or group called {name!r}.{suggest(name, known)}")
+    return {name: host for name, host in hosts.items() if not only or name in only or host.group in only}
+
+
+def _with_group(file: HostsFile, name: str, path: Path) -> Host:
+    host = file.hosts[name]
+    if host.group is None:
+        return host
+    if host.group not in file.groups:
+        hint = suggest(host.group, file.groups)
+        raise InputError(f"{path}: hosts.{name}: there is no group called {host.group!r}.{hint}")
+    group = file.groups[host.group]
+    shared = {key: value for key, value in group if key not in host.model_fields_set}
+    added = {
+        "env": group.env | host.env,
+        "mounts": list(dict.fromkeys(group.mounts + host.mounts)),
+        "quarantine": group.quarantine + host.quarantine,
+    }
+    return host.model_copy(update=shared | added)
+
+
+def _anchored(host: Host, path: Path) -> Host:
+    """Paths on the controller count from the hosts file."""
+    folder = path.expanduser().absolute().parent
+    paths = {"key": host.key, "known_hosts": host.known_hosts}
+    if host.suite not in builtin_suites():
+        paths["suite"] = host.suite
+    if host.is_local:
+        paths["workdir"] = host.workdir
+        paths["python"] = host.python if not host.image and "/" in (host.python or "") else None
+    try:
+        return host.model_copy(update={k: str(folder / Path(v).expanduser()) for k, v in paths.items() if v})
+    except RuntimeError:
+        raise InputError(f"{path}: a path starts with ~ and the name of an unknown user") from None

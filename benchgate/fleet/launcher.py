@@ -1,0 +1,128 @@
+"""Start, poll, stop and collect a job. Each call may be repeated, from any process."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from benchgate import settings
+from benchgate.fleet import artifacts, containers, posix
+from benchgate.fleet.bundle import runner_bundle
+from benchgate.fleet.hosts import Host
+from benchgate.fleet.transport import Command, Connect, HostError, connect_ssh, open_transport
+from benchgate.suites.files import Upload, file_hash
+from benchgate_runner.protocol import Job
+
+REMOTE_ROOT = "~/.benchgate/target"
+POLL_BYTES = 8 * 2**20
+LOG_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Poll:
+    started: bool
+    running: bool
+    exit_status: str
+    stop_asked: bool
+    image_digest: str
+    events: bytes
+
+
+@dataclass(frozen=True)
+class Collected:
+    # What the runner, and Docker before it, printed.
+    log: bytes
+    artifacts: dict[str, bytes]
+    left_behind: int
+
+
+class Launcher:
+    def __init__(self, host: Host, connect: Connect = connect_ssh) -> None:
+        if host.is_local and not host.image and not host.python:
+            host = host.model_copy(update={"python": sys.executable})
+        self.host = host
+        self.root = host.workdir or (str(settings.home() / "target") if host.is_local else REMOTE_ROOT)
+        self._transport = open_transport(host, connect)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._transport.close()
+
+    async def start(self, run_id: str, job: Job, uploads: Sequence[Upload]) -> None:
+        """Does nothing to a job that was started or stopped before."""
+        runner = await self._send(uploads)
+        text = await asyncio.to_thread(job.to_json)
+        await self.ask(posix.start(self.root, job.id, text, self.host, runner, run_id))
+
+    async def poll(self, job_id: str, offset: int) -> Poll:
+        """The job's state, and up to POLL_BYTES of its events from `offset` on."""
+        *lines, events = (await self.ask(posix.poll(self.root, job_id, offset, POLL_BYTES))).split(b"\n", 4)
+        if len(lines) != 4:
+            raise HostError("the host's answer was cut short")
+        phase, status, stop_asked, image = (line.decode(errors="replace")[:4096] for line in lines)
+        digest = containers.digest(self.host.image or "", image)
+        return Poll(phase != "absent", phase == "running", status, stop_asked == "yes", digest, events)
+
+    async def stop(self, job_id: str) -> None:
+        """Ask the job to end, and after a few seconds kill what is left of it."""
+        await self.ask(posix.stop(self.root, job_id))
+
+    async def collect(self, job_id: str) -> Collected:
+        log = await self.ask(posix.runner_log(self.root, job_id, LOG_BYTES))
+        answer = await self.ask(posix.artifacts(self.root, job_id, artifacts.MAX_BYTES))
+        count, _, archives = answer.partition(b"\n")
+        if not count.strip().isdigit():
+            raise HostError("the host's answer was cut short")
+        files = await asyncio.to_thread(artifacts.unpack, archives)
+        return Collected(log, files, int(count) - len(files))
+
+    async def remove(self, job_id: str) -> None:
+        await self.ask(posix.remove(self.root, job_id))
+
+    async def info(self) -> dict[str, Any]:
+        """The runner's description of the host, as a job would see it."""
+        answer = await self.ask(posix.info(self.root, self.host, await self._send([])))
+        lines = answer.decode(errors="replace").splitlines() or [""]
+        try:
+            described = json.loads("\n".join(lines[max(i for i, x in enumerate(lines) if x[:1] == "{") :]))
+        except ValueError:
+            raise HostError(f"the runner did not describe the host: {last_words(answer)}") from None
+        return {**described, "image_digest": containers.digest(self.host.image or "", lines[0])}
+
+    async def ask(self, command: Command) -> bytes:
+        output = await self._transport.run(command)
+        if output.status != 0:
+            cause = last_words(output.stderr or output.stdout.replace(posix.MARK, b""))
+            raise HostError(cause or f"a command ended with status {output.status}")
+        return output.stdout.partition(posix.MARK)[2]
+
+    async def _send(self, uploads: Sequence[Upload]) -> str:
+        """Send the runner and the files that the host lacks. Returns the runner's path."""
+        runner = await asyncio.to_thread(runner_bundle)
+        paths = [runner.path, *(f"files/{upload.target}" for upload in uploads)]
+        missing = (await self.ask(posix.missing(self.root, paths))).split()
+        if b"0" in missing:
+            await self.ask(posix.upload(self.root, runner.path, runner.content, len(runner.content)))
+        for position, upload in enumerate(uploads, 1):
+            if b"%d" % position in missing:
+                size = await asyncio.to_thread(_unchanged_size, upload)
+                await self.ask(posix.upload(self.root, paths[position], Path(upload.source), size))
+        return runner.path
+
+
+def last_words(output: bytes) -> str:
+    """The end of a program's output, as one line that is safe to print."""
+    lines = [line.strip() for line in output[-600:].decode(errors="replace").splitlines() if line.strip()]
+    return "".join(c if c.isprintable() else " " for c in " | ".join(lines[-4:]))
+
+
+def _unchanged_size(upload: Upload) -> int:
+    source = Path(upload.source)
+    if not source.is_file() or file_hash(source) != upload.sha256:
+        raise HostError(f"{source} has changed or gone since the run was planned")
+    return source.stat().st_size

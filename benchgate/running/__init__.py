@@ -1,0 +1,21 @@
+"""The steps of a run, as plain functions that the command line and Airflow's tasks both call."""
+
+from benchgate.running.follower import find_job
+from benchgate.running.jobs import follow_job, run_job, start_job, stop_job
+from benchgate.running.planning import RunPlan, RunRequest, begin_run, new_run_id, plan_run, repeat_job
+from benchgate.running.progress import Update
+
+__all__ = [
+    "RunPlan",
+    "RunRequest",
+    "Update",
+    "begin_run",
+    "find_job",
+    "follow_job",
+    "new_run_id",
+    "plan_run",
+    "repeat_job",
+    "run_job",
+    "start_job",
+    "stop_job",
+]

@@ -1,0 +1,37 @@
+"""Where a job goes and what it takes along, kept in the store so that any process can take the job over."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from benchgate.errors import InputError
+from benchgate.fleet.hosts import Host, load_hosts
+from benchgate.store import Store, StoredJob
+from benchgate.suites.files import Upload
+
+
+class Destination(BaseModel):
+    host: Host
+    uploads: tuple[Upload, ...]
+    # A host's `env` may hold tokens. It stays out of the store, and is read from this file at the start.
+    env_file: Path | None
+
+    def save(self, store: Store, run_id: str, job_id: str) -> None:
+        text = self.model_dump_json(exclude={"host": {"env"}}, exclude_defaults=True)
+        store.put_artifact(run_id, _name(job_id), text.encode())
+
+    @classmethod
+    def load(cls, store: Store, job: StoredJob) -> "Destination":
+        return cls.model_validate_json(store.artifact(job.run_id, _name(job.id)))
+
+    def host_with_env(self, name: str) -> Host:
+        if self.env_file is None:
+            return self.host
+        current = load_hosts(self.env_file).get(name)
+        if current is None:
+            raise InputError(f"{self.env_file} no longer has the host {name!r}")
+        return self.host.model_copy(update={"env": current.env})
+
+
+def _name(job_id: str) -> str:
+    return f"jobs/{job_id}/destination.json"

@@ -1,0 +1,176 @@
+"""Bringing a job's log from its host into the store. Several followers of one job do no harm."""
+
+import asyncio
+import time
+
+from benchgate.errors import InputError
+from benchgate.fleet.launcher import POLL_BYTES, Launcher, Poll, last_words
+from benchgate.fleet.transport import DisconnectedError, HostError
+from benchgate.model import HostState
+from benchgate.running.progress import Narrator, Progress
+from benchgate.store import Store, StoredJob, events
+from benchgate_runner.protocol import Finished
+
+STORE_EVERY_S = 5.0
+# How long a host may stay out of reach before its job counts as lost.
+PATIENCE_S = 900.0
+# How long past its deadline a runner may take to end by itself.
+OVERTIME_S = 120.0
+
+
+class LogError(Exception):
+    """The job's log cannot be used."""
+
+
+def find_job(store: Store, run_id: str, job_id: str) -> StoredJob:
+    for job in store.jobs(run_id):
+        if job.id == job_id:
+            return job
+    raise InputError(f"the run {run_id} has no job {job_id}")
+
+
+async def state_of(store: Store, job: StoredJob) -> HostState:
+    return (await asyncio.to_thread(find_job, store, job.run_id, job.id)).state
+
+
+class Follower:
+    def __init__(self, store: Store, job: StoredJob, launcher: Launcher, progress: Progress) -> None:
+        self._store = store
+        self._job = job
+        self._launcher = launcher
+        self._narrator = Narrator(job.host, job.job, progress)
+        self._log = bytearray()
+        self._parsed = self._stored = 0
+        self._digest = ""
+        self._finished: Finished | None = None
+        self._began = time.monotonic()
+        self._store_at = self._began
+        self._due = self._began + job.job.deadline_s + OVERTIME_S
+
+    async def follow(self) -> HostState:
+        failing_since = None
+        while True:
+            try:
+                if state := await self._step():
+                    return state
+                failing_since = None
+            except LogError as error:
+                return await self._abandon("failed", str(error))
+            except HostError as error:
+                if failing_since is None:
+                    failing_since = time.monotonic()
+                    self._narrator.say(f"trying again: {error}")
+                    await self._record_so_far()
+                if time.monotonic() - failing_since > PATIENCE_S:
+                    return await self._close("lost", str(error))
+                await asyncio.sleep(min((time.monotonic() - failing_since) / 2, 15))
+            # Short jobs are noticed soon, and long ones are disturbed little.
+            await asyncio.sleep(min(max((time.monotonic() - self._began) / 10, 0.1), 2))
+
+    async def is_on_host(self) -> bool:
+        try:
+            return (await self._read()).started
+        except (HostError, LogError):
+            return False
+
+    async def stop(self) -> HostState:
+        try:
+            try:
+                return await self._conclude("cancelled", "stopped")
+            except DisconnectedError:
+                return await self._conclude("cancelled", "stopped")
+        except LogError as error:
+            return await self._close("failed", str(error))
+        except HostError as error:
+            return await self._close("cancelled", f"if the job is running, it ends at its deadline: {error}")
+
+    async def _step(self) -> HostState | None:
+        poll = await self._read()
+        if poll.running and not self._finished:
+            if time.monotonic() > self._due:
+                return await self._conclude("deadline", "the runner did not end at its deadline")
+            if time.monotonic() >= self._store_at:
+                await self._record_so_far()
+            return None
+        if poll.stop_asked:
+            return await self._conclude("cancelled", "stopped")
+        if not poll.started:
+            return await self._close("lost", "the job's folder is not on the host")
+        return await self._conclude("lost", "the runner ended without finishing")
+
+    async def _read(self) -> Poll:
+        while True:
+            poll = await self._launcher.poll(self._job.id, len(self._log))
+            self._log += poll.events
+            self._digest = poll.image_digest or self._digest
+            if len(self._log) > events.MAX_LOG_BYTES:
+                raise LogError(f"the job's log is over {events.MAX_LOG_BYTES // 2**20} MiB")
+            if len(poll.events) < POLL_BYTES:
+                break
+        end = self._log.rfind(b"\n") + 1
+        if end > self._parsed:
+            new = await asyncio.to_thread(events.parse, bytes(self._log[self._parsed : end]))
+            self._parsed = end
+            self._narrator.tell(event for _, event in new)
+            for elapsed_s, event in new:
+                self._due = time.monotonic() + self._job.job.deadline_s - elapsed_s + OVERTIME_S
+                if isinstance(event, Finished):
+                    self._finished = event
+        return poll
+
+    async def _record_so_far(self) -> None:
+        # A log with its ending closes the job, so that waits until the artifacts are in.
+        if not self._finished:
+            await self._record()
+
+    async def _record(self) -> None:
+        if self._parsed > self._stored:
+            began = time.monotonic()
+            log = bytes(self._log[: self._parsed])
+            await asyncio.to_thread(self._store.record, self._job.id, log, image_digest=self._digest)
+            self._stored = len(log)
+            # The whole log is stored each time, so a long one is stored less often.
+            self._store_at = time.monotonic() + max(STORE_EVERY_S, 10 * (time.monotonic() - began))
+
+    async def _conclude(self, state: HostState, reason: str) -> HostState:
+        """End the job and store all of it. State and reason are for a runner that did not give its own."""
+        await self._launcher.stop(self._job.id)
+        poll = await self._read()
+        if not poll.started:
+            return await self._close(state, reason)
+        collected = await self._launcher.collect(self._job.id)
+        files = {f"artifacts/{name}": content for name, content in collected.artifacts.items()}
+        for name, content in (files | ({"runner.log": collected.log} if collected.log else {})).items():
+            path = f"jobs/{self._job.id}/{name}"
+            await asyncio.to_thread(self._store.put_artifact, self._job.run_id, path, content)
+        await self._record()
+        if state == "lost":
+            status = f" (exit status {poll.exit_status})" if poll.exit_status else ""
+            reason = f"{reason}{status}: {last_words(collected.log) or 'it printed nothing'}"
+        state = await self._close(state, reason)
+        if collected.left_behind:
+            folder = f"{self._launcher.root}/jobs/{self._job.id}"
+            self._narrator.say(f"{collected.left_behind} artifacts are past the limits, and stay in {folder}")
+            return state
+        try:
+            await self._launcher.remove(self._job.id)
+        except HostError as error:
+            self._narrator.say(f"the job's folder was not removed: {error}")
+        return state
+
+    async def _abandon(self, state: HostState, reason: str) -> HostState:
+        """Stop the job and leave its folder as evidence."""
+        try:
+            await self._launcher.stop(self._job.id)
+        except HostError as error:
+            reason += f"; it was not stopped: {error}"
+        return await self._close(state, reason)
+
+    async def _close(self, state: HostState, reason: str) -> HostState:
+        if await state_of(self._store, self._job) == "running":
+            await asyncio.to_thread(self._store.close_job, self._job.id, state, reason)
+        else:
+            state = await state_of(self._store, self._job)
+            reason = self._finished.reason if self._finished else ""
+        self._narrator.say(f"{state}: {reason}" if reason else state)
+        return state

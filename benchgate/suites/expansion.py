@@ -1,0 +1,100 @@
+"""Expanding one suite's entries into cases."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from benchgate.errors import InputError, suggest
+from benchgate.suites import values
+from benchgate.suites.schema import Entry, OptionChanges, Suite, load_benchmarks
+from benchgate_runner.definition import Benchmark, Level
+from benchgate_runner.protocol import Case, Kind, Options, Scalar
+
+MAX_CASES = 20_000
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+Grid = dict[str, list[Scalar]]
+# A case, and the files that its parameters name.
+Planned = tuple[Case, tuple[Path, ...]]
+
+
+def entries(suite: Suite) -> list[tuple[Benchmark, Entry]]:
+    known = load_benchmarks(suite.plugin_files())
+    own = known.keys() - load_benchmarks([]).keys()
+    listed = suite.benchmarks or [Entry(name=name) for name in known if name in own]
+    for entry in listed:
+        if entry.name not in known:
+            hint = suggest(entry.name, known) or " `benchgate list` shows them."
+            raise InputError(f"there is no benchmark called {entry.name!r}.{hint}")
+    return [(known[entry.name], entry) for entry in listed]
+
+
+def expand(
+    suite: Suite, chosen: Sequence[tuple[Benchmark, Entry, Grid]], level: Level, changes: OptionChanges
+) -> list[Planned]:
+    """Every case of the entries. An entry's grid, from the command line, goes before its own `set`."""
+    grids = [_grid(suite, benchmark, entry, overrides) for benchmark, entry, overrides in chosen]
+    count = sum(_size(benchmark, level, grid) for (benchmark, _, _), grid in zip(chosen, grids, strict=True))
+    if count > MAX_CASES:
+        raise InputError(f"the sweep has {count:,} cases, more than the limit of {MAX_CASES:,}")
+    merged: dict[tuple[Any, ...], Planned] = {}
+    for (benchmark, entry, _), grid in zip(chosen, grids, strict=True):
+        for case, files in _cases(benchmark, level, grid, _options(suite.options, entry.options, changes)):
+            key = (case.name, case.provider, case.options.timer, case.options.cache, files)
+            kinds = case.kinds + (merged[key][0].kinds if key in merged else ())
+            merged[key] = dataclasses.replace(case, kinds=tuple(k for k in KINDS if k in kinds)), files
+    return list(merged.values())
+
+
+def locate_files(benchmark: Benchmark, grid: Grid, folder: Path) -> Grid:
+    """Make absolute the values that name a file in `folder`."""
+
+    def locate(value: Scalar) -> Scalar:
+        path = folder / os.path.expanduser(str(value))  # noqa: PTH111 - Path's raises for an unknown user
+        return str(path.absolute()) if os.path.isfile(path) else value  # noqa: PTH113 - and for a long name
+
+    return {name: [*map(locate, given)] if name in benchmark.files else given for name, given in grid.items()}
+
+
+def _grid(suite: Suite, benchmark: Benchmark, entry: Entry, overrides: Grid) -> Grid:
+    own = {name: values.checked(benchmark, name, given) for name, given in entry.set.items()}
+    return locate_files(benchmark, own, suite.path.parent) | overrides
+
+
+def _size(benchmark: Benchmark, level: Level, grid: Grid) -> int:
+    axes = {**benchmark.axes, "provider": benchmark.providers}
+    return math.prod(map(len, grid.values())) * max(
+        math.prod(len(levels.values(level, kind)) for name, levels in axes.items() if name not in grid)
+        for kind in KINDS
+    )
+
+
+def _cases(benchmark: Benchmark, level: Level, grid: Grid, options: Options) -> Iterator[Planned]:
+    for kind in KINDS:
+        try:
+            points = list(benchmark.cases(level, kind, grid))
+        except Exception as error:
+            raise InputError(f"{benchmark.name}: `where` raised {type(error).__name__}: {error}") from None
+        for provider, params in points:
+            files = _files(benchmark, params)
+            params |= {name: file.name for name, file in files.items()}
+            case = Case(benchmark.name, provider, params, benchmark.version, (kind,), options)
+            yield case, tuple(files.values())
+
+
+def _files(benchmark: Benchmark, params: Mapping[str, Scalar]) -> dict[str, Path]:
+    paths = {name: Path(str(params[name])) for name in benchmark.files if name in params}
+    return {name: path for name, path in paths.items() if path.is_absolute() and path.is_file()}
+
+
+def _options(*layers: OptionChanges) -> Options:
+    given = {name: value for layer in layers for name, value in layer if value is not None}
+    # A bound that was asked for moves the other bound's default out of its way.
+    least = given.setdefault("min_samples", min(Options.min_samples, given.get("max_samples", math.inf)))
+    most = given.setdefault("max_samples", max(Options.max_samples, least))
+    if least > most:
+        raise InputError(f"min_samples ({least}) is above max_samples ({most})")
+    return Options(**given)

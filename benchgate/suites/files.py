@@ -1,0 +1,54 @@
+"""Files that travel to the targets, where they are kept by content."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchgate.errors import InputError
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A file of the controller's, and its place below a target's `files/`."""
+
+    source: str
+    target: str
+    sha256: str
+
+
+def travel_together(file: Path) -> list[Path]:
+    """The file and what it needs beside it, all in or below its folder."""
+    return [file]
+
+
+def file_hash(file: Path) -> str:
+    try:
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None
+
+
+@dataclass
+class Luggage:
+    """Collects a plan's files, reading each once."""
+
+    uploads: list[Upload] = field(default_factory=list)
+    inputs: dict[str, str] = field(default_factory=dict)
+    _targets: dict[Path, str] = field(default_factory=dict)
+
+    def add(self, file: Path) -> str:
+        """The file's place on a target."""
+        if file not in self._targets:
+            hashes = {f.relative_to(file.parent).as_posix(): file_hash(f) for f in travel_together(file)}
+            folder = hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()[:32]
+            self.uploads += [Upload(str(file.parent / n), f"{folder}/{n}", h) for n, h in hashes.items()]
+            self._targets[file] = f"{folder}/{file.name}"
+        return self._targets[file]
+
+    def add_input(self, file: Path) -> None:
+        target = self.add(file)
+        if self.inputs.setdefault(file.name, target) != target:
+            first = next(path for path, known in self._targets.items() if known == self.inputs[file.name])
+            raise InputError(f"{first} and {file} differ, but cases would call both {file.name}; rename one")

@@ -1,0 +1,128 @@
+"""From suites, and what a user changed about them, to the work of a job."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from benchgate.errors import InputError, suggest
+from benchgate.suites import expansion, patterns, values
+from benchgate.suites.expansion import Grid, Planned
+from benchgate.suites.files import Luggage, Upload
+from benchgate.suites.schema import Entry, Launches, OneOrMany, OptionChanges, Suite
+from benchgate.yamlfile import FileModel
+from benchgate_runner.definition import Benchmark, Level
+from benchgate_runner.protocol import Job, Scalar
+
+
+class Selection(FileModel):
+    """What the command line or a form changes about a suite. `set` may hold `provider`."""
+
+    level: Level | None = None
+    launches: Launches | None = None
+    include: Annotated[list[str], OneOrMany] = Field(default_factory=list)
+    exclude: Annotated[list[str], OneOrMany] = Field(default_factory=list)
+    set: dict[str, Annotated[list[Any], Field(min_length=1), OneOrMany]] = Field(default_factory=dict)
+    options: OptionChanges = OptionChanges()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A suite's work. Its job has no id and no devices yet, since those belong to a host."""
+
+    suite: Suite
+    level: Level
+    job: Job
+    uploads: tuple[Upload, ...]
+
+
+def plan_suites(suites: Sequence[Suite], selection: Selection) -> list[Plan]:
+    """A plan for each suite. Each part of the selection must apply to some suite, so a plan may be empty."""
+    listed = []
+    for suite in suites:
+        with _blaming(suite):
+            listed.append(expansion.entries(suite))
+    _require_takers([benchmark for entries in listed for benchmark, _ in entries], selection)
+    expanded = []
+    for suite, entries in zip(suites, listed, strict=True):
+        with _blaming(suite):
+            expanded.append(_expand(suite, entries, selection))
+    if names := {case.name for planned in expanded for case, _ in planned}:
+        patterns.require_matches([*selection.include, *selection.exclude], names)
+    plans = [_plan(suite, planned, selection) for suite, planned in zip(suites, expanded, strict=True)]
+    if not any(plan.job.cases for plan in plans):
+        raise InputError("no case is left to measure")
+    return plans
+
+
+@contextlib.contextmanager
+def _blaming(suite: Suite) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{suite.path}: {str(error).removeprefix(f'{suite.path}: ')}") from None
+
+
+def _require_takers(benchmarks: Sequence[Benchmark], selection: Selection) -> None:
+    for name, given in selection.set.items():
+        takers = [benchmark for benchmark in benchmarks if name in values.parameters(benchmark)]
+        if not takers:
+            known = {parameter for benchmark in benchmarks for parameter in values.parameters(benchmark)}
+            raise InputError(f"no benchmark of the suite has a parameter {name!r}.{suggest(name, known)}")
+        for value in given:
+            if any(_accepted(benchmark, name, [value]) for benchmark in takers):
+                continue
+            if name == "provider":
+                known = {str(p) for benchmark in takers for p in benchmark.providers.all_values()}
+                hint = suggest(str(value), known) or f" They have {', '.join(sorted(known))}."
+                raise InputError(f"no benchmark of the suite has a provider {value!r}.{hint}")
+            values.checked(takers[0], name, [value])
+
+
+def _accepted(benchmark: Benchmark, name: str, given: Sequence[Any]) -> list[Scalar]:
+    """Those of the values that this benchmark takes: one `--set dtype=...` speaks to many benchmarks."""
+    with contextlib.suppress(InputError):
+        return values.checked(benchmark, name, given)
+    if len(given) == 1:
+        return []
+    return [taken for value in given for taken in _accepted(benchmark, name, [value])]
+
+
+def _overrides(benchmark: Benchmark, selection: Selection) -> Grid:
+    known = values.parameters(benchmark)
+    grid = {name: _accepted(benchmark, name, given) for name, given in selection.set.items() if name in known}
+    return expansion.locate_files(benchmark, grid, Path.cwd())
+
+
+def _expand(suite: Suite, entries: Sequence[tuple[Benchmark, Entry]], selection: Selection) -> list[Planned]:
+    if suite.include or suite.exclude:
+        # Against the suite as written, so that another level does not make its patterns look misspelt.
+        written = expansion.expand(suite, [(*entry, {}) for entry in entries], suite.level, OptionChanges())
+        patterns.require_matches([*suite.include, *suite.exclude], {case.name for case, _ in written})
+    chosen = [(benchmark, entry, _overrides(benchmark, selection)) for benchmark, entry in entries]
+    planned = expansion.expand(suite, chosen, selection.level or suite.level, selection.options)
+    return [item for item in planned if patterns.selected(item[0].name, suite.include, suite.exclude)]
+
+
+def _plan(suite: Suite, planned: Sequence[Planned], selection: Selection) -> Plan:
+    luggage = Luggage()
+    cases = {}
+    for case, files in planned:
+        if patterns.selected(case.name, selection.include, selection.exclude):
+            # Two copies of one file give one case.
+            cases[case.name, case.provider, case.options.timer, case.options.cache] = case
+            for file in files:
+                luggage.add_input(file)
+    job = Job(
+        id="",
+        cases=tuple(cases.values()),
+        launches=tuple(range(selection.launches or suite.launches)),
+        deadline_s=suite.deadline_s,
+        gpu_wait_s=suite.gpu_wait_s,
+        plugins=tuple(luggage.add(file) for file in suite.plugin_files()),
+        files=luggage.inputs,
+    )
+    return Plan(suite, selection.level or suite.level, job, tuple(luggage.uploads))
