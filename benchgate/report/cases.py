@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from benchgate.model import Result, Run
-from benchgate_runner.protocol import axis_text
+from benchgate.report import text
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -65,11 +65,14 @@ class Figure:
 
     @property
     def worst(self) -> tuple[Result, float] | None:
-        """The device that did worst, and by what percentage it differs from the median."""
+        """The device that did worst, if notably so, and by what percentage it differs from the median."""
         if len(self.results) < 2 or not self.value or self.first.better is None:
             return None
         value = max(self.values) if self.first.better == "lower" else min(self.values)
-        return self.results[self.values.index(value)], 100 * (value / self.value - 1)
+        change_pct = 100 * (value / self.value - 1)
+        return (
+            (self.results[self.values.index(value)], change_pct) if abs(change_pct) >= NOTABLE_PCT else None
+        )
 
 
 @dataclass
@@ -97,8 +100,12 @@ class CaseRow:
         return self.rate or self.main
 
     @property
+    def others(self) -> list[Figure]:
+        return [f for f in self.figures.values() if f is not self.main and f is not self.rate]
+
+    @property
     def conditions(self) -> str:
-        return ", ".join(f"{name}={axis_text(name, value)}" for name, value in self.first.conditions.items())
+        return text.settings(self.first.conditions)
 
     @cached_property
     def throttled(self) -> dict[str, str]:
@@ -129,29 +136,21 @@ class Absence:
 
 def case_rows(run: Run) -> list[CaseRow]:
     measured = (result for result in run.results if result.status == "ok" and result.launches)
-    by_case = grouped(
-        measured,
-        lambda r: (
-            r.device_model,
-            r.benchmark,
-            r.case,
-            r.provider,
-            r.version,
-            r.timer,
-            *r.conditions.items(),
-        ),
-    )
+    by_case = grouped(measured, lambda r: (r.device_model, r.version, r.timer, *_case_key(r)))
     return [row for results in by_case.values() for row in _rows(results)]
 
 
+def _case_key(result: Result) -> tuple[Hashable, ...]:
+    return result.benchmark, result.case, result.provider, *result.conditions.items()
+
+
 def _rows(results: list[Result]) -> list[CaseRow]:
-    """One row, unless a metric comes in several units, which must not be pooled."""
-    rows: list[dict[str, Figure]] = []
-    for (metric, _), same in grouped(results, lambda result: (result.metric, result.unit)).items():
-        if not rows or metric in rows[-1]:
-            rows.append({})
-        rows[-1][metric] = Figure(same)
-    return [CaseRow(figures) for figures in rows]
+    """One row; but an imported case can have many judged metrics, or one in two units: a row for each."""
+    figures = [Figure(same) for same in grouped(results, lambda r: (r.metric, r.unit)).values()]
+    by_name = {figure.first.metric: figure for figure in figures}
+    if len(by_name) == len(figures) and sum(figure.first.gated for figure in figures) <= 2:
+        return [CaseRow(by_name)]
+    return [CaseRow({figure.first.metric: figure}) for figure in figures]
 
 
 def absences(run: Run) -> list[Absence]:
@@ -173,9 +172,6 @@ def only_cpu(run: Run) -> bool:
 
 def tally(run: Run) -> dict[str, int]:
     """How many cases have each status, counting a case once for each provider and device."""
-    cases = {
-        (r.status, r.benchmark, r.case, r.provider, r.host, r.device, *r.conditions.items())
-        for r in run.results
-    }
+    cases = {(r.status, r.host, r.device, *_case_key(r)) for r in run.results}
     by_status = grouped(cases, lambda case: case[0])
     return {status: len(by_status[status]) for status in ("ok", *STATUSES) if status in by_status}

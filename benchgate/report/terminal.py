@@ -8,9 +8,7 @@ from rich.console import Console
 from benchgate.model import Run
 from benchgate.report import text
 from benchgate.report.cases import (
-    NOTABLE_PCT,
     CaseRow,
-    Figure,
     absences,
     case_rows,
     grouped,
@@ -34,7 +32,7 @@ def print_run(run: Run, console: Console) -> None:
         console.print()
         if model or where:
             _say(console, f"{model} ({where})" if model and where else model or where, "bold")
-        print_columns([line for row in rows for line in _lines(row)], console, right={2, 4})
+        print_columns([_line(row) for row in rows], console, right={2, 4})
     _print_absences(run, console)
     _print_outcome(run, console)
 
@@ -64,28 +62,19 @@ def print_columns(lines: Sequence[Sequence[str]], console: Console, right: set[i
         console.out("  ".join(padded).rstrip(), highlight=False)
 
 
-def _lines(row: CaseRow) -> list[list[str]]:
-    """A line for the case; if it has more than two judged metrics, as imported ones can, a line for each."""
-    others = [f for f in row.figures.values() if f.first.gated and f is not row.main and f is not row.rate]
-    name, provider = f"{row.first.case} {row.conditions}".strip(), row.first.provider
+def _line(row: CaseRow) -> list[str]:
+    first = row.first
+    value, unit = text.scaled(row.main.value, first.unit)
+    if first.metric != "time":
+        unit = f"{unit} {first.metric}".strip()
+    rate = text.scaled(row.rate.value, row.rate.first.unit) if row.rate else ("", "")
     notes = [f"{row.headline.limit_pct:.1f}% of limit"] if row.headline.limit_pct is not None else []
-    if len(others) == 1:
-        other = others.pop()
-        notes.append(f"{other.first.metric} {text.quantity(other.value, other.first.unit)}")
-    if (worst := row.main.worst) and abs(worst[1]) >= NOTABLE_PCT:
+    notes += [f"{f.first.metric} {text.quantity(f.value, f.first.unit)}" for f in row.others if f.first.gated]
+    if worst := row.main.worst:
         notes.append(f"{place(worst[0])} {worst[1]:+.1f}%")
     if row.throttled:
         notes.append("throttled")
-    rate = text.scaled(row.rate.value, row.rate.first.unit) if row.rate else ("", "")
-    return [
-        [name, provider, *_cells(row.main), *rate, ", ".join(notes)],
-        *([name, provider, *_cells(figure), "", "", ""] for figure in others),
-    ]
-
-
-def _cells(figure: Figure) -> tuple[str, str]:
-    value, unit = text.scaled(figure.value, figure.first.unit)
-    return value, unit if figure.first.metric == "time" else f"{unit} {figure.first.metric}".strip()
+    return [f"{first.case} {row.conditions}".strip(), first.provider, value, unit, *rate, ", ".join(notes)]
 
 
 def _print_absences(run: Run, console: Console) -> None:

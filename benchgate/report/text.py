@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
+
+from benchgate_runner.protocol import Scalar, axis_text
 
 
 def number(value: float) -> str:
@@ -34,6 +36,10 @@ def count(how_many: int, noun: str) -> str:
 
 def moment(time: datetime | None) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC" if time else ""
+
+
+def settings(values: Mapping[str, Scalar]) -> str:
+    return ", ".join(f"{name}={axis_text(name, value)}" for name, value in values.items())
 
 
 def natural(name: str) -> list[str | int]:

@@ -1,0 +1,103 @@
+"""Putting the report together."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from benchgate.model import Result, Run
+from benchgate.report import cases, fleet, inference, plots, sweeps, telemetry, text
+from benchgate.report.cases import CaseRow, grouped
+from benchgate.report.trends import Trends
+
+# Imported files often name no benchmarks, so that each case would be a section of its own.
+_LOOSE = "cases"
+
+
+@dataclass(frozen=True)
+class Section:
+    """One benchmark on one model of device."""
+
+    anchor: str
+    benchmark: str
+    rows: list[CaseRow]
+    headlines: list[sweeps.Headline]
+    charts: list[plots.Chart]
+    models: list[inference.Model]
+
+
+@dataclass(frozen=True)
+class Search:
+    winner: str
+    ranking: list[tuple[str, float]]
+    rejected: Mapping[str, Any]
+
+
+@cache
+def environment() -> jinja2.Environment:
+    """The templates, with autoescaping on and the helpers that their macros need."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("benchgate.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(text=text, plots=plots, place=cases.place, devices=fleet.devices)
+    templates.globals.update(telemetry=telemetry, search_of=_search, median=statistics.median)
+    return templates
+
+
+def render(run: Run, trends: Trends, readings: Mapping[str, telemetry.Readings]) -> str:
+    rows = cases.case_rows(run)
+    context = {
+        "run": run,
+        "outcome": cases.outcome(run),
+        "problems": run.problems(),
+        "tally": cases.tally(run),
+        "only_cpu": cases.only_cpu(run),
+        "throttled": sum(len(row.throttled) for row in rows),
+        "absences": cases.absences(run),
+        "sections": _sections(run, rows),
+        "trends": trends,
+        "hosts": sorted(run.hosts.items(), key=lambda item: text.natural(item[0])),
+        "groups": fleet.groups(run.hosts),
+        "gpus": telemetry.gpus(readings),
+    }
+    return environment().get_template("run.html").render(context)
+
+
+def _sections(run: Run, rows: Sequence[CaseRow]) -> dict[str, list[Section]]:
+    """By the model of device."""
+    failed = grouped((r for r in run.results if r.status != "ok"), lambda r: (r.device_model, r.benchmark))
+    found: dict[str, list[Section]] = {}
+    by_benchmark = grouped(rows, lambda row: (row.first.device_model, _heading(row.first)))
+    for number, ((model, benchmark), own) in enumerate(by_benchmark.items()):
+        is_inference = benchmark == inference.BENCHMARK
+        models = inference.models(own, failed.get((model, benchmark), ())) if is_inference else []
+        headlines = sweeps.headlines(own) if benchmark != _LOOSE else []
+        section = Section(
+            f"b{number}", benchmark, own, headlines, [] if models else sweeps.charts(own), models
+        )
+        found.setdefault(model, []).append(section)
+    return found
+
+
+def _heading(result: Result) -> str:
+    is_loose = not result.benchmark or (result.benchmark == result.case and not result.timer)
+    return _LOOSE if is_loose else result.benchmark
+
+
+def _search(result: Result) -> Search | None:
+    """A host wrote this detail, so whatever has another shape is passed over."""
+    match result.detail.get("search"):
+        case {"winner": str(winner)} as search:
+            ranking, rejected = search.get("ranking"), search.get("rejected")
+            entries = ranking if isinstance(ranking, list) else []
+            pairs = (entry for entry in entries if isinstance(entry, list) and len(entry) == 2)
+            timed = [(str(name), time) for name, time in pairs if plots.plottable(time)]
+            return Search(winner, timed, rejected if isinstance(rejected, dict) else {})
+    return None
