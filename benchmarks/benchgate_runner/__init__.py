@@ -1,1 +1,8 @@
-"""Measures benchmarks on a target."""
+"""Measures benchmarks on a target. These names are all that a benchmark's author needs."""
+
+from benchgate_runner.definition import Levels, benchmark
+from benchgate_runner.errors import Unsupported
+from benchgate_runner.inputs import Inputs
+from benchgate_runner.workload import Workload, best_of
+
+__all__ = ["Inputs", "Levels", "Unsupported", "Workload", "benchmark", "best_of"]

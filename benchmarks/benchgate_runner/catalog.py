@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import importlib
 import importlib.metadata
@@ -22,6 +23,7 @@ class CatalogError(Exception):
     """A file or package of benchmarks could not be loaded."""
 
 
+@functools.cache
 def builtin() -> dict[str, Benchmark]:
     modules = pkgutil.iter_modules(benchmarks.__path__, f"{benchmarks.__name__}.")
     return {b.name: b for module in modules for b in _declared(importlib.import_module(module.name))}
@@ -29,7 +31,7 @@ def builtin() -> dict[str, Benchmark]:
 
 def load(files: Iterable[Path] = ()) -> dict[str, Benchmark]:
     """Every benchmark by name. This runs the code of `files` and of the entry points."""
-    found = builtin()
+    found = dict(builtin())
     for origin, module in _extensions(files):
         declared = _declared(module)
         if not declared:

@@ -52,7 +52,7 @@ class Benchmark:
     def cases(
         self, level: Level, kind: Kind, overrides: Mapping[str, Sequence[Scalar]] | None = None
     ) -> Iterator[tuple[str, dict[str, Scalar]]]:
-        """Each provider and its parameters. `overrides` replaces the values of parameters or of `provider`."""
+        """Each provider and its parameters. `overrides` replaces values, those of `provider` too."""
         grid = {axis: levels.values(level, kind) for axis, levels in self.axes.items()}
         grid["provider"] = self.providers.values(level, kind)
         grid.update(overrides or {})

@@ -93,7 +93,7 @@ class Job:
     # Durations count from the runner's start, so that a skewed clock cannot move them.
     deadline_s: float = 4 * 3600.0
     gpu_wait_s: float = 600.0
-    # Paths below the target's `files/`: Python files that define benchmarks, and inputs by the name cases use.
+    # Paths below the target's `files/`: files of benchmarks, and inputs by the name that cases use.
     plugins: tuple[str, ...] = ()
     files: dict[str, str] = field(default_factory=dict)
 

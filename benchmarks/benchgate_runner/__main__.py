@@ -1,0 +1,27 @@
+"""The runner's command line, which the launcher calls on a target."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchgate_runner")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("run", help="run the job in a folder").add_argument("folder", type=Path)
+    commands.add_parser("info", help="describe this machine as JSON")
+    arguments = parser.parse_args()
+    if arguments.command == "run":
+        from benchgate_runner.supervisor.job import run_job
+
+        run_job(arguments.folder.absolute())
+    else:
+        from benchgate_runner.host.survey import describe
+
+        print(json.dumps(describe()))
+
+
+if __name__ == "__main__":
+    main()

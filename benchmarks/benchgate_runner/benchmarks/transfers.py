@@ -1,0 +1,137 @@
+"""How fast data moves between host and GPU, within a GPU, and between two."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from benchgate_runner.benchmarks.streaming import VECTOR_BYTES, Shape, best_shape, returning
+from benchgate_runner.definition import Levels, benchmark
+from benchgate_runner.errors import Unsupported
+from benchgate_runner.gpu import driver
+from benchgate_runner.harness.arrays import spoil
+from benchgate_runner.inputs import Inputs
+from benchgate_runner.workload import Candidates, Link, Run, Workload
+
+Direction = Literal["h2d", "d2h", "both", "d2d", "p2p"]
+Memory = Literal["pinned", "pageable", "device"]
+Engine = Literal["dma", "kernel"]
+
+# Where each transfer's source and destination lie.
+_ROUTES = {
+    "h2d": [("host", "device")],
+    "d2h": [("device", "host")],
+    "both": [("host", "device"), ("device", "host")],
+    "d2d": [("device", "device")],
+    "p2p": [("device", "peer")],
+}
+_LINKS: dict[str, Link] = {
+    "h2d": "pcie",
+    "d2h": "pcie",
+    "both": "pcie_duplex",
+    "d2d": "memory",
+    "p2p": "peer",
+}
+
+
+def _is_possible(provider: str, direction: Direction, memory: Memory, engine: Engine) -> bool:
+    if memory == "pageable":
+        return engine == "dma" and direction in ("h2d", "d2h")
+    return (memory == "device") == (direction in ("d2d", "p2p")) and (engine == "dma" or provider == "cuda")
+
+
+@benchmark(
+    providers=Levels(core=["cuda"], comprehensive=["cuda", "torch"]),
+    direction=list(_ROUTES),
+    memory=["pinned", "pageable", "device"],
+    engine=["dma", "kernel"],
+    bytes=Levels(core=[2**28], comprehensive=[2**power for power in range(12, 31, 2)]),
+    where=_is_possible,
+)
+def copy(
+    inputs: Inputs, provider: str, direction: Direction, memory: Memory, engine: Engine, bytes: int
+) -> Workload:
+    """Host to device, device to host, both at once, on one GPU and between two; by copy engine or kernel."""
+    inputs.require_gpu("NVIDIA" if provider == "cuda" else None)
+    if bytes <= 0 or bytes % VECTOR_BYTES:
+        raise Unsupported(f"the size must be a multiple of {VECTOR_BYTES} bytes")
+    if direction == "p2p":
+        _connect_peer(inputs.torch)
+    originals = [inputs.random(bytes // 4) for _ in _ROUTES[direction]]
+    pairs = [
+        (spoil(_place(inputs, original, to, memory)), _place(inputs, original, source, memory))
+        for original, (source, to) in zip(originals, _ROUTES[direction], strict=True)
+    ]
+
+    def by_kernel(shape: Shape) -> Run:
+        return _at_once(
+            inputs, pairs, lambda to, src, on: shape.bind(inputs, "copy", to, src, stream=on.cuda_stream)
+        )
+
+    run: Run | Candidates
+    if engine == "kernel":
+        run = best_shape(inputs, bytes, by_kernel, narrow=direction not in ("d2d", "p2p"))
+    else:
+        run = _at_once(
+            inputs, pairs, _by_driver if provider == "cuda" else functools.partial(_by_torch, inputs.torch)
+        )
+    return Workload(
+        run,
+        reference=lambda: originals,
+        tolerance=0,
+        # Within one GPU the same memory is read and written, as in memory_bandwidth.
+        bytes=bytes * (2 if direction in ("both", "d2d") else 1),
+        link=_LINKS[direction],
+        # The host stages pageable memory through a pinned buffer, which the device's clock does not see.
+        timer="host" if memory == "pageable" else None,
+    )
+
+
+def _connect_peer(torch: Any) -> None:
+    if torch.cuda.device_count() < 2:
+        raise Unsupported("needs two GPUs")
+    if not torch.cuda.can_device_access_peer(0, 1):
+        raise Unsupported("the two GPUs have no direct access to each other")
+    # PyTorch turns peer access on at the first copy in each direction.
+    torch.ones(1, device="cuda:0").to("cuda:1").to("cuda:0")
+
+
+def _place(inputs: Inputs, original: Any, where: str, memory: Memory) -> Any:
+    """A copy of `original`. The process runs on the GPU's NUMA node, so host memory comes from there."""
+    device = {"host": "cpu", "device": "cuda:0", "peer": "cuda:1"}[where]
+    pinned = where == "host" and memory == "pinned"
+    return inputs.torch.empty(original.shape, device=device, pin_memory=pinned).copy_(original)
+
+
+def _by_driver(to: Any, source: Any, stream: Any) -> Callable[[], None]:
+    return functools.partial(
+        driver.copy_async, to.data_ptr(), source.data_ptr(), source.nbytes, stream.cuda_stream
+    )
+
+
+def _by_torch(torch: Any, to: Any, source: Any, stream: Any) -> Callable[[], None]:
+    def start() -> None:
+        with torch.cuda.stream(stream):
+            to.copy_(source, non_blocking=True)
+
+    return start
+
+
+def _at_once(
+    inputs: Inputs, pairs: Sequence[tuple[Any, Any]], bind: Callable[..., Callable[[], None]]
+) -> Run:
+    """Each transfer on a stream of its own, all starting from and ending in the default stream."""
+    main = inputs.torch.cuda.current_stream()
+    sides = [inputs.torch.cuda.Stream() for _ in pairs[1:]]
+    starts = [bind(*pair, stream) for pair, stream in zip(pairs, [main, *sides], strict=True)]
+
+    def launch() -> None:
+        for side in sides:
+            side.wait_stream(main)
+        for start in starts:
+            start()
+        for side in sides:
+            main.wait_stream(side)
+
+    return returning([to for to, _ in pairs], launch)

@@ -1,0 +1,23 @@
+"""The ways in which a case ends without a number."""
+
+from __future__ import annotations
+
+
+class Unsupported(Exception):
+    """This device or these libraries cannot run the case. Say why in the message."""
+
+
+class Incorrect(Exception):
+    """The output differs from the reference."""
+
+
+class Unmeasurable(Exception):
+    """The work ran, but its time cannot be believed."""
+
+
+def describe(error: BaseException) -> str:
+    """An error as a reason: on one line, and short enough for a table."""
+    text = " ".join(str(error).split())
+    if not isinstance(error, (Unsupported, Incorrect, Unmeasurable)):
+        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return text if len(text) <= 600 else f"{text[:400]} ... {text[-195:]}"

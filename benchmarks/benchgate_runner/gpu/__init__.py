@@ -1,0 +1,1 @@
+"""Thin bindings to NVIDIA's libraries. Nothing is loaded until it is called."""

@@ -1,0 +1,92 @@
+"""The few CUDA driver calls that the harness makes, by ctypes, so that a target needs no Python binding."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable
+from ctypes import byref, c_char_p, c_float, c_int, c_uint64, c_void_p
+from typing import Any
+
+
+class CudaError(RuntimeError):
+    def __init__(self, function: str, code: int) -> None:
+        name, text = c_char_p(), c_char_p()
+        library().cuGetErrorName(code, byref(name))
+        library().cuGetErrorString(code, byref(text))
+        super().__init__(f"{function}: {(name.value or b'').decode()}: {(text.value or b'').decode()}")
+        self.code = code
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def call(function: str, *arguments: Any) -> None:
+    """Pass pointers and sizes as ctypes values: a Python int is cut to 32 bits."""
+    if code := getattr(library(), function)(*arguments):
+        raise CudaError(function, code)
+
+
+def fetch(function: str, *arguments: Any, kind: Any = c_void_p) -> Any:
+    """Call a function whose first argument receives its result."""
+    result = kind()
+    call(function, byref(result), *arguments)
+    return result
+
+
+def open_device() -> None:
+    """Make the first visible GPU's primary context current. Frameworks share that context."""
+    call("cuInit", 0)
+    call("cuCtxSetCurrent", fetch("cuDevicePrimaryCtxRetain", fetch("cuDeviceGet", 0, kind=c_int)))
+
+
+def synchronize() -> None:
+    call("cuCtxSynchronize")
+
+
+def create_stream() -> int:
+    """A stream that does not wait for the default one, so that graphs can be captured on it."""
+    return int(fetch("cuStreamCreate", 1).value)
+
+
+def copy_async(destination: int, source: int, size: int, stream: int) -> None:
+    call("cuMemcpyAsync", c_void_p(destination), c_void_p(source), c_uint64(size), c_void_p(stream))
+
+
+class Event:
+    def __enter__(self) -> Event:
+        self._handle = fetch("cuEventCreate", 0)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        library().cuEventDestroy_v2(self._handle)
+
+    def record(self, stream: int) -> None:
+        call("cuEventRecord", self._handle, c_void_p(stream))
+
+    def microseconds_since(self, start: Event) -> float:
+        call("cuEventSynchronize", self._handle)
+        return float(fetch("cuEventElapsedTime", start._handle, self._handle, kind=c_float).value) * 1e3
+
+
+class Module:
+    """Kernels, from a cubin or from PTX. It stays loaded until the process ends."""
+
+    def __init__(self, image: bytes) -> None:
+        self._handle = fetch("cuModuleLoadData", c_char_p(image))
+
+    def bind(
+        self, kernel: str, grid: int, block: int, *arguments: Any, stream: int = 0
+    ) -> Callable[[], None]:
+        """A call that launches the kernel. An int or an address is passed in 64 bits, a float in 32."""
+        function = fetch("cuModuleGetFunction", self._handle, kernel.encode())
+        values = [c_float(value) if isinstance(value, float) else c_uint64(value) for value in arguments]
+        # Casting a pointer keeps its value alive for as long as the array is.
+        pointers = (c_void_p * len(values))(
+            *(ctypes.cast(ctypes.pointer(value), c_void_p) for value in values)
+        )
+        launch = (function, grid, 1, 1, block, 1, 1, 0, c_void_p(stream), pointers, None)
+        return functools.partial(call, "cuLaunchKernel", *launch)

@@ -1,0 +1,1 @@
+"""Measuring one case: checking, searching, timing and deriving rates."""

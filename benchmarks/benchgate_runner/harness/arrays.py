@@ -1,0 +1,91 @@
+"""Comparing and spoiling outputs, whether NumPy arrays, PyTorch tensors or plain device memory."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from benchgate_runner.gpu.memory import DeviceArray
+
+# Comparing in pieces keeps the temporaries small beside outputs of several gigabytes.
+_CHUNK = 2**26
+
+
+def leaves(output: Any, name: str = "output") -> dict[str, Any]:
+    """The arrays in a nest of tuples, lists and dicts, by their place in it."""
+    if isinstance(output, (tuple, list)):
+        output = dict(enumerate(output))
+    if isinstance(output, Mapping):
+        return {k: v for key, part in output.items() for k, v in leaves(part, f"{name}[{key}]").items()}
+    return {name: output}
+
+
+def spoil(output: Any) -> Any:
+    """Overwrite an output, so that a run which fails to write it cannot pass on what was there."""
+    for array in leaves(output).values():
+        if isinstance(array, DeviceArray):
+            array.fill_bytes(0xFF)
+        elif _is_tensor(array):
+            inexact = array.is_floating_point() or array.is_complex()
+            with sys.modules["torch"].inference_mode():
+                array.fill_(math.nan if inexact else 0x5A)
+        elif isinstance(array, np.ndarray) and array.flags.writeable:
+            array.fill(math.nan if array.dtype.kind in "fc" else 0x5A)
+    return output
+
+
+def readable(array: Any) -> Any:
+    """A tensor as it is, anything else as a NumPy array."""
+    if isinstance(array, DeviceArray):
+        return array.numpy()
+    return array.detach() if _is_tensor(array) else np.asarray(array)
+
+
+def type_name(array: Any) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
+def largest_error(actual: Any, expected: Any) -> float:
+    """The largest of |actual - expected| / (|expected| + RMS of expected); infinite if any is NaN."""
+    library, actual, expected = _side_by_side(actual, expected)
+    pieces = [(actual[i : i + _CHUNK], expected[i : i + _CHUNK]) for i in range(0, len(actual), _CHUNK)]
+    if actual.dtype == expected.dtype and all(bool((a == e).all()) for a, e in pieces):
+        return 0.0
+    with np.errstate(all="ignore"):
+        finite = (library.nan_to_num(abs(_widened(e)), posinf=0.0) for _, e in pieces)
+        rms = math.sqrt(sum(float(library.linalg.norm(piece)) ** 2 for piece in finite) / max(len(actual), 1))
+        worst = 0.0
+        for piece in pieces:
+            a, e = map(_widened, piece)
+            error = float(library.where(a == e, 0.0, abs(a - e) / (abs(e) + rms)).max())
+            worst = max(worst, error if math.isfinite(error + rms) else math.inf)
+    return worst
+
+
+def _side_by_side(actual: Any, expected: Any) -> tuple[Any, Any, Any]:
+    """Both flat and in one place: on the GPU if either is there."""
+    tensors = [array for array in (actual, expected) if _is_tensor(array)]
+    if not tensors:
+        return np, actual.reshape(-1), expected.reshape(-1)
+    torch = sys.modules["torch"]
+    device = max(tensors, key=lambda tensor: tensor.is_cuda).device
+    actual, expected = (torch.as_tensor(array, device=device).reshape(-1) for array in (actual, expected))
+    return torch, actual, expected
+
+
+def _widened(array: Any) -> Any:
+    name = type_name(array)
+    if "complex" in name:
+        return array
+    if _is_tensor(array):
+        return array.float() if "float" in name and name != "float64" else array.double()
+    return array.astype(np.float64)
+
+
+def _is_tensor(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)

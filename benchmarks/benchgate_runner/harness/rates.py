@@ -1,0 +1,73 @@
+"""From times to metrics, and the physical limits that a rate cannot pass."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from benchgate_runner.errors import Unmeasurable
+from benchgate_runner.protocol import Device, Metric
+from benchgate_runner.workload import Workload
+
+# Dense operations for each multiprocessor and clock cycle, by compute capability, from NVIDIA's
+# architecture papers. Where products of one capability differ, the highest is listed.
+_OPERATIONS = {
+    "7.0": {"fp64": 64, "fp32": 128, "fp16": 1024},
+    "7.5": {"fp32": 128, "fp16": 1024, "int8": 2048},
+    "8.0": {"fp64": 128, "fp32": 128, "tf32": 1024, "fp16": 2048, "bf16": 2048, "int8": 4096},
+    "8.6": {"fp32": 256, "tf32": 512, "fp16": 1024, "bf16": 1024, "int8": 2048},
+    "8.9": {"fp32": 256, "tf32": 512, "fp16": 1024, "bf16": 1024, "fp8": 2048, "int8": 2048},
+    "9.0": {"fp64": 256, "fp32": 256, "tf32": 2048, "fp16": 4096, "bf16": 4096, "fp8": 8192, "int8": 8192},
+}
+# Below this many L2 caches' worth of data, the cache may rightly beat the memory.
+_BEYOND_CACHE = 4
+
+
+def time_metrics(samples_us: Sequence[float], workload: Workload, device: Device) -> list[Metric]:
+    """The time, which verdicts judge, and the rates that follow from it."""
+    run_us = statistics.median(samples_us)
+    each = tuple(round(sample / workload.repeats, 4) for sample in samples_us)
+    metrics = [Metric("time", "us", "lower", run_us / workload.repeats, each)]
+    if workload.bytes:
+        beyond_cache = workload.bytes >= _BEYOND_CACHE * int(device.properties.get("l2_bytes", 0))
+        rate, limit = workload.bytes / run_us / 1e3, _bandwidth_limit(workload, device)
+        metrics.append(_rate("bandwidth", "GB/s", rate, limit, enforced=beyond_cache))
+    if workload.flops:
+        unit = "TOP/s" if workload.precision.startswith("int") else "TFLOP/s"
+        metrics.append(_rate("flops", unit, workload.flops / run_us / 1e6, _flops_limit(workload, device)))
+    if workload.items:
+        metrics.append(_rate("throughput", "samples/s", workload.items / run_us * 1e6, None))
+    return metrics
+
+
+def latency_metrics(samples_us: Sequence[float]) -> list[Metric]:
+    samples = tuple(round(sample, 3) for sample in samples_us)
+    return [Metric("latency", "us", "lower", statistics.median(samples), samples)] + [
+        Metric(f"latency_p{rank}", "us", "lower", float(np.percentile(samples, rank)), gated=False)
+        for rank in (90, 95, 99)
+    ]
+
+
+def _rate(name: str, unit: str, value: float, limit: float | None, *, enforced: bool = True) -> Metric:
+    if enforced and limit is not None and value > limit:
+        raise Unmeasurable(
+            f"{value:,.1f} {unit} is above this device's physical limit of {limit:,.1f} {unit}: "
+            "the work is smaller than declared, or part of it was not timed"
+        )
+    return Metric(name, unit, "higher", value, gated=False, limit=limit)
+
+
+def _bandwidth_limit(workload: Workload, device: Device) -> float | None:
+    link, _, duplex = workload.link.partition("_")
+    limit = device.properties.get(f"{link}_gb_s")
+    return float(limit) * (2 if duplex else 1) if limit else None
+
+
+def _flops_limit(workload: Workload, device: Device) -> float | None:
+    properties = device.properties
+    each = _OPERATIONS.get(str(properties.get("compute_capability")), {}).get(workload.precision)
+    if each is None or "max_sm_mhz" not in properties:
+        return None
+    return each * int(properties["multiprocessors"]) * float(properties["max_sm_mhz"]) / 1e6

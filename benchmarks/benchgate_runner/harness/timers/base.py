@@ -1,0 +1,76 @@
+"""What all timers share, and the host's clock."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from benchgate_runner.protocol import Device
+from benchgate_runner.workload import Run, Workload
+
+
+class Timer(ABC):
+    """Enter it, warm a run up, then sample that run."""
+
+    name: ClassVar[str]
+    resolution_us: ClassVar[float] = 0.032
+
+    def __init__(self, workload: Workload, device: Device, *, cold: bool) -> None:
+        self.cold = cold
+        self._workload = workload
+        self._device = device
+        self._queueing_s = 0.0
+        self._rest_s = 0.0
+
+    def __enter__(self) -> Timer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+    def warm_up(self, run: Run, count: int) -> None:
+        """Run untimed, and learn how long the host takes to queue the work."""
+        queueing = []
+        for _ in range(count):
+            started = time.perf_counter()
+            run()
+            queueing.append(time.perf_counter() - started)
+            self.synchronize()
+            self._rest_s = self._workload.rest * (time.perf_counter() - started)
+            self._rest()
+        self._queueing_s = statistics.median(queueing)
+
+    @abstractmethod
+    def sample(self, run: Run, count: int) -> list[float]:
+        """The microseconds that each of `count` runs took."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait until the device is idle."""
+
+    def _rest(self) -> None:
+        if self._rest_s:
+            time.sleep(self._rest_s)
+
+
+class HostTimer(Timer):
+    name = "host"
+
+    def sample(self, run: Run, count: int) -> list[float]:
+        samples = []
+        for _ in range(count):
+            self._prepare()
+            started = time.perf_counter_ns()
+            run()
+            self.synchronize()
+            samples.append((time.perf_counter_ns() - started) / 1e3)
+            self._rest()
+        return samples
+
+    def synchronize(self) -> None:
+        """The CPU's work is done when `run` returns."""
+
+    def _prepare(self) -> None:
+        """The CPU's caches are left as they are."""

@@ -1,0 +1,1 @@
+"""The target machine: its devices, configuration, sensors and GPU locks."""

@@ -1,0 +1,83 @@
+"""Which devices a job measures, and making a process use one of them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchgate_runner.gpu import driver
+from benchgate_runner.host import amd, nvidia, system
+from benchgate_runner.protocol import Device, Job
+
+
+class NoDevice(Exception):
+    """The devices that a job wants are not there."""
+
+
+def find_gpus() -> list[Device]:
+    """Raises where GPUs are plugged in but unusable: such a host must not pass on its CPU."""
+    try:
+        gpus = nvidia.find_devices() or amd.find_devices()
+    except driver.CudaError as error:
+        raise NoDevice(f"the NVIDIA driver does not work: {error}") from None
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not gpus and not hidden and (cards := system.compute_cards()):
+        raise NoDevice(
+            f"there is a GPU at PCI address {cards[0]}, but no driver library finds it. Load its driver and "
+            "give the container its GPUs, or set `devices: cpu` for this host to measure the CPU"
+        )
+    return gpus
+
+
+def cpu() -> Device:
+    return Device("cpu", "cpu", system.cpu_model(), properties={"cores": os.cpu_count() or 1})
+
+
+def select(job: Job) -> list[Device]:
+    gpus = [] if job.devices == "cpu" else find_gpus()
+    if not gpus and job.devices in ("auto", "cpu"):
+        return [cpu()]
+    if not gpus:
+        raise NoDevice("this host is meant to have GPUs, but none was found")
+    if not isinstance(job.devices, str):
+        if absent := [name for name in job.devices if not any(_is_called(gpu, [name]) for gpu in gpus)]:
+            raise NoDevice(f"no GPU {', '.join(absent)} here; there is {', '.join(gpu.name for gpu in gpus)}")
+        gpus = [gpu for gpu in gpus if _is_called(gpu, job.devices)]
+    gpus = [gpu for gpu in gpus if not _is_called(gpu, job.skip_devices)]
+    if not gpus:
+        raise NoDevice("every GPU of this host is quarantined")
+    return gpus
+
+
+def _is_called(gpu: Device, names: Sequence[str]) -> bool:
+    return any(name in (gpu.name, gpu.name.removeprefix("gpu"), gpu.uuid) for name in names)
+
+
+def bind(device: Device, peer: Device | None) -> None:
+    """Make `device` this process's first GPU and `peer` its second. Call it before any GPU library."""
+    visible = [gpu for gpu in (device, peer) if gpu is not None and gpu.kind == "gpu"]
+    if device.properties.get("vendor") == "AMD":
+        os.environ["HIP_VISIBLE_DEVICES"] = ",".join(str(gpu.properties["hip_index"]) for gpu in visible)
+    else:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in visible)
+    if device.kind == "gpu":
+        _stay_near(str(device.properties["pci_address"]))
+    if device.properties.get("vendor") == "NVIDIA":
+        driver.open_device()
+
+
+def _stay_near(pci_address: str) -> None:
+    """Run on the GPU's NUMA node. Host memory then comes from that node too, since first touch places it."""
+    listing = Path("/sys/bus/pci/devices", pci_address, "local_cpulist")
+    if sys.platform == "linux" and listing.exists():
+        near = parse_cpu_list(listing.read_text()) & os.sched_getaffinity(0)
+        if near:
+            os.sched_setaffinity(0, near)
+
+
+def parse_cpu_list(text: str) -> set[int]:
+    """The kernel's format: `0-3,8`."""
+    spans = (span.split("-") for span in text.strip().split(",") if span)
+    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}

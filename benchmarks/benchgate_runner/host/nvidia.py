@@ -1,0 +1,188 @@
+"""NVIDIA GPUs: found through the CUDA driver, watched through NVML."""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+import uuid
+from ctypes import c_int
+from pathlib import Path
+from typing import Any
+
+from benchgate_runner.gpu import driver
+from benchgate_runner.host.sensors import readable
+from benchgate_runner.protocol import Device, Scalar, Telemetry
+
+_NO_DEVICE = 100
+_ATTRIBUTES = {
+    "multiprocessors": 16,
+    "memory_khz": 36,
+    "bus_bits": 37,
+    "l2_bytes": 38,
+    "major": 75,
+    "minor": 76,
+}
+# One lane in one direction, after line coding.
+_PCIE_LANE_GB_S = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
+_THROTTLE_REASONS = {
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x20: "thermal (software)",
+    0x40: "thermal (hardware)",
+    0x80: "power brake",
+}
+
+
+def find_devices() -> list[Device]:
+    """The GPUs that CUDA can use. Raises when there is a driver that does not work."""
+    try:
+        driver.call("cuInit", 0)
+    except OSError:
+        return []
+    except driver.CudaError as error:
+        if error.code == _NO_DEVICE:
+            return []
+        raise
+    count = driver.fetch("cuDeviceGetCount", kind=c_int).value
+    return sorted(map(_device, range(count)), key=lambda device: int(device.name[3:]))
+
+
+def versions() -> dict[str, str]:
+    cuda = driver.fetch("cuDriverGetVersion", kind=c_int).value
+    return {
+        "cuda_driver": f"{cuda // 1000}.{cuda % 1000 // 10}",
+        **readable({"driver": lambda: _nvml().nvmlSystemGetDriverVersion()}, Exception),
+    }
+
+
+def _device(ordinal: int) -> Device:
+    name, identity, bus = (ctypes.create_string_buffer(256) for _ in range(3))
+    driver.call("cuDeviceGetName", name, 256, ordinal)
+    driver.call("cuDeviceGetUuid", identity, ordinal)
+    driver.call("cuDeviceGetPCIBusId", bus, 256, ordinal)
+    read = {
+        attribute: driver.fetch("cuDeviceGetAttribute", number, ordinal, kind=c_int).value
+        for attribute, number in _ATTRIBUTES.items()
+    }
+    gpu_uuid = f"GPU-{uuid.UUID(bytes=identity.raw[:16])}"
+    properties: dict[str, Scalar] = {
+        "vendor": "NVIDIA",
+        "compute_capability": f"{read['major']}.{read['minor']}",
+        "multiprocessors": read["multiprocessors"],
+        "l2_bytes": read["l2_bytes"],
+        "memory_bytes": driver.fetch("cuDeviceTotalMem_v2", ordinal, kind=ctypes.c_size_t).value,
+        # Two transfers a clock cycle.
+        "memory_gb_s": round(2 * read["memory_khz"] * read["bus_bits"] / 8e6, 1),
+        "pci_address": bus.value.decode().lower(),
+        **_nvml_properties(gpu_uuid),
+    }
+    return Device(f"gpu{properties.pop('index', ordinal)}", "gpu", name.value.decode(), gpu_uuid, properties)
+
+
+def _nvml_properties(gpu_uuid: str) -> dict[str, Any]:
+    try:
+        nvml = _nvml()
+        handle = nvml.nvmlDeviceGetHandleByUUID(gpu_uuid)
+    except Exception:
+        return {}
+    getters = {
+        "index": lambda: nvml.nvmlDeviceGetIndex(handle),
+        "vbios": lambda: nvml.nvmlDeviceGetVbiosVersion(handle),
+        "max_sm_mhz": lambda: nvml.nvmlDeviceGetMaxClockInfo(handle, nvml.NVML_CLOCK_SM),
+        "power_limit_w": lambda: nvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1e3,
+        "ecc": lambda: bool(nvml.nvmlDeviceGetEccMode(handle)[0]),
+        "persistence": lambda: bool(nvml.nvmlDeviceGetPersistenceMode(handle)),
+        "pcie_generation": lambda: nvml.nvmlDeviceGetMaxPcieLinkGeneration(handle),
+        "pcie_width": lambda: nvml.nvmlDeviceGetCurrPcieLinkWidth(handle),
+    }
+    # On Arm and POWER hosts the GPU may hang on NVLink, which PCIe's limit does not bind.
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        getters["pcie_gb_s"] = lambda: round(
+            _PCIE_LANE_GB_S[nvml.nvmlDeviceGetGpuMaxPcieLinkGeneration(handle)]
+            * nvml.nvmlDeviceGetMaxPcieLinkWidth(handle),
+            1,
+        )
+    return readable(getters, (nvml.NVMLError, KeyError))
+
+
+def _nvml() -> Any:
+    import pynvml
+
+    pynvml.nvmlInit()
+    return pynvml
+
+
+class NvmlSensor:
+    def __init__(self, device: Device) -> None:
+        self._name = device.name
+        self._nvml = _nvml()
+        self._handle = self._nvml.nvmlDeviceGetHandleByUUID(device.uuid)
+        self._events: Any = None
+
+    def read_clocks(self) -> Telemetry:
+        nvml, handle = self._nvml, self._handle
+        getters = {
+            "sm_mhz": lambda: nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM),
+            "memory_mhz": lambda: nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_MEM),
+            "power_w": lambda: nvml.nvmlDeviceGetPowerUsage(handle) / 1e3,
+            # The older name of ...ClocksEventReasons: every driver has it.
+            "reasons": lambda: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
+        }
+        figures = readable(getters, nvml.NVMLError)
+        reasons = figures.pop("reasons", 0)
+        return Telemetry(
+            self._name, figures, tuple(text for b, text in _THROTTLE_REASONS.items() if reasons & b)
+        )
+
+    def read(self) -> Telemetry:
+        nvml, handle = self._nvml, self._handle
+
+        def ecc_errors(kind: int) -> Any:
+            return nvml.nvmlDeviceGetTotalEccErrors(handle, kind, nvml.NVML_VOLATILE_ECC)
+
+        getters = {
+            "temperature_c": lambda: nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU),
+            "utilization_pct": lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu,
+            "memory_used_bytes": lambda: nvml.nvmlDeviceGetMemoryInfo(handle).used,
+            "ecc_corrected": lambda: ecc_errors(nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
+            "ecc_uncorrected": lambda: ecc_errors(nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+        }
+        reading = self.read_clocks()
+        reading.figures.update(readable(getters, nvml.NVMLError))
+        return reading
+
+    def conditions(self) -> dict[str, Scalar]:
+        try:
+            limit = self._nvml.nvmlDeviceGetEnforcedPowerLimit(self._handle)
+            default = self._nvml.nvmlDeviceGetPowerManagementDefaultLimit(self._handle)
+        except self._nvml.NVMLError:
+            return {}
+        return {} if limit == default else {"power_limit_w": round(limit / 1e3)}
+
+    def processes(self) -> list[str]:
+        try:
+            running = self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
+        except self._nvml.NVMLError:
+            return []
+        return [_process_name(process.pid) for process in running]
+
+    def new_faults(self) -> list[str]:
+        nvml, faults = self._nvml, []
+        try:
+            if self._events is None:
+                self._events = nvml.nvmlEventSetCreate()
+                nvml.nvmlDeviceRegisterEvents(self._handle, nvml.nvmlEventTypeXidCriticalError, self._events)
+            while True:
+                faults.append(f"Xid {nvml.nvmlEventSetWait(self._events, 0).eventData}")
+        except nvml.NVMLError as error:
+            # The usual way out is a timeout: no event is waiting.
+            if error.value == nvml.NVML_ERROR_GPU_IS_LOST:
+                faults.append("the GPU has fallen off the bus")
+        return faults
+
+
+def _process_name(pid: int) -> str:
+    try:
+        return f"{Path(f'/proc/{pid}/comm').read_text().strip()} (pid {pid})"
+    except OSError:
+        return f"pid {pid}"

@@ -1,0 +1,86 @@
+"""A child process with a pipe to it, which dies with its parent and takes its own children along."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+# A forked child starts with its parent's imports done. Elsewhere fork is missing or unsafe.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Died(Exception):
+    """The child ended without answering."""
+
+
+class Child:
+    def __init__(self, body: Callable[..., None], *arguments: Any, log: Path) -> None:
+        """Run `body(pipe, *arguments)`, with its output appended to `log`."""
+        context: Any = multiprocessing.get_context(START_METHOD)
+        self.pipe, theirs = context.Pipe()
+        self._log = log
+        self._process = context.Process(target=_main, args=(body, theirs, arguments, log, os.getpid()))
+        self._process.start()
+        theirs.close()
+
+    def send(self, message: Any) -> None:
+        # If it has died, the next `receive` says how.
+        with suppress(OSError):
+            self.pipe.send(message)
+
+    def receive(self) -> Any:
+        """The next message, or None if there is none yet."""
+        alive = self._process.is_alive()
+        with suppress(EOFError, OSError):
+            if self.pipe.poll():
+                return self.pipe.recv()
+            if alive:
+                return None
+        self._process.join(5)
+        raise Died(f"the process {_ending(self._process.exitcode)}; its output is in {self._log.name}")
+
+    def kill(self) -> None:
+        if sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        # A process stuck in the driver cannot be killed, and must not hold up the job's end.
+        self._process.join(5)
+        self.pipe.close()
+
+
+def _ending(code: int | None) -> str:
+    if code is None:
+        return "closed its pipe"
+    if code >= 0:
+        return f"exited with status {code}"
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+    cause = "most often for want of memory" if name == "SIGKILL" else signal.strsignal(-code)
+    return f"was killed by {name} ({cause})"
+
+
+def _main(body: Callable[..., None], pipe: Connection, arguments: Any, log: Path, parent: int) -> None:
+    if sys.platform != "win32":
+        os.setpgid(0, 0)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            return
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with log.open("ab") as output:
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+    sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
+    faulthandler.enable()
+    body(pipe, *arguments)

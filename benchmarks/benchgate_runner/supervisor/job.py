@@ -1,0 +1,118 @@
+"""A job from start to end: survey the host, claim its GPUs, measure, and say how it ended."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import signal
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from benchgate_runner import catalog
+from benchgate_runner.errors import describe
+from benchgate_runner.host import devices, locks
+from benchgate_runner.host.survey import survey
+from benchgate_runner.protocol import EVENTS_FILE, JOB_FILE, Device, Finished, Job, Measured, Notice, Started
+from benchgate_runner.supervisor.launches import Launches
+from benchgate_runner.supervisor.log import EventLog
+from benchgate_runner.supervisor.session import Ended, Session
+
+# Libraries that start no thread and touch no GPU when imported, by the providers that use them.
+_FORK_SAFE = {"torch": ["torch"], "triton": ["torch"], "cuda": ["torch", "cuda.bindings.nvrtc"]}
+
+
+def run_job(folder: Path) -> None:
+    try:
+        log = EventLog(folder / EVENTS_FILE)
+    except FileExistsError:
+        return
+    with closing(log):
+        log.write(_attempt(folder, log))
+
+
+def _attempt(folder: Path, log: EventLog) -> Finished:
+    try:
+        with closing(Session(Job.from_json((folder / JOB_FILE).read_bytes()), folder, log)) as session:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(
+                    number, lambda *_: setattr(session, "stop_reason", "the runner was told to stop")
+                )
+            _run(session)
+    except Ended as end:
+        return Finished(end.ending, str(end))
+    except Exception as error:
+        traceback.print_exc()
+        return Finished("failed", describe(error))
+    return Finished("complete")
+
+
+def _run(session: Session) -> None:
+    surveyor = session.start("survey", _survey, session.job)
+    _preload(session.job)
+    started = session.answer_of(surveyor)
+    session.end(surveyor)
+    if not isinstance(started, Started):
+        raise Ended("failed", started)
+    session.log.write(started)
+
+    gpus = [device for device in started.devices if device.kind == "gpu"]
+    with _lock(session, gpus):
+        if gpus:
+            session.watch(gpus)
+        usable = _wait_until_free(session, started.devices)
+        for group in [usable] if session.job.together else [[device] for device in usable]:
+            Launches(session, group, usable).run()
+        # A fault during the last case must be logged before the end is.
+        session.gpu_users()
+
+
+def _survey(pipe: Connection, job: Job) -> None:
+    try:
+        pipe.send(survey(devices.select(job)))
+    except devices.NoDevice as error:
+        pipe.send(str(error))
+
+
+def _preload(job: Job) -> None:
+    """Import once what every launch would import again."""
+    catalog.builtin()
+    for library in sorted({name for case in job.cases for name in _FORK_SAFE.get(case.provider, ())}):
+        # The cases that need a library report why it cannot be loaded.
+        with suppress(Exception):
+            importlib.import_module(library)
+    # Children then neither scan nor copy these objects when they collect garbage.
+    gc.freeze()
+
+
+def _lock(session: Session, gpus: Sequence[Device]) -> ExitStack:
+    if not gpus:
+        return ExitStack()
+    uuids = [gpu.uuid for gpu in gpus]
+    if (held := locks.try_lock(uuids)) is None:
+        session.log.write(Notice("waiting for another benchgate job to release the GPUs"))
+    while held is None:
+        session.pause()
+        held = locks.try_lock(uuids)
+    return held
+
+
+def _wait_until_free(session: Session, chosen: Sequence[Device]) -> list[Device]:
+    """The devices that nobody else uses. The cases of the others are reported as errors."""
+    job = session.job
+    give_up = time.monotonic() + job.gpu_wait_s
+    users = session.gpu_users()
+    for name, user in users.items():
+        session.log.write(Notice(f"{name} is in use by {user}; waiting up to {job.gpu_wait_s:g} s"))
+    while users and time.monotonic() < give_up:
+        time.sleep(0.5)
+        users = session.gpu_users()
+    for name, user in users.items():
+        reason = f"the GPU was still in use by {user} after {job.gpu_wait_s:g} s"
+        for index, case in enumerate(job.cases):
+            if "gpu" in case.kinds:
+                session.log.write(Measured(index, name, job.launches[0], "error", reason))
+    return [device for device in chosen if device.name not in users]

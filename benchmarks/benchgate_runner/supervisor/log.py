@@ -1,0 +1,38 @@
+"""Appending to a job's events.jsonl."""
+
+from __future__ import annotations
+
+import json
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from benchgate_runner.protocol import Event
+
+
+class EventLog:
+    """Raises FileExistsError if the job has had a runner: a job runs once, however often it is started."""
+
+    def __init__(self, path: Path) -> None:
+        # Unbuffered, so that a crash loses no finished result and a forked child inherits no pending one.
+        self._file = path.open("xb", buffering=0)
+        self._started = time.monotonic()
+        self._count = 0
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
+    def write(self, event: Event) -> None:
+        header = {
+            "type": type(event).__name__.lower(),
+            "seq": self._count,
+            "elapsed_s": round(self.elapsed_s, 3),
+        }
+        line = (json.dumps(header | asdict(event), separators=(",", ":"), default=str) + "\n").encode()
+        if self._file.write(line) != len(line):
+            raise OSError("the disk that holds the job is full")
+        self._count += 1
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,60 @@
+"""What a benchmark hands to the harness: the work, its size, and the right answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from benchgate_runner.protocol import Cache, Metric, Timer
+
+Run = Callable[[], Any]
+Link = Literal["memory", "pcie", "pcie_duplex", "peer"]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    builders: Mapping[str, Callable[[], Run]]
+
+
+def best_of(builders: Mapping[str, Callable[[], Run]]) -> Candidates:
+    """Let the harness choose among ways to do the work. Each builder, when called, returns its `run`."""
+    return Candidates(builders)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`run` queues the work once and returns its output: an array, or a tuple, list or dict of arrays."""
+
+    run: Run | Candidates
+    reference: Callable[[], Any]
+    # Turns what `run` returned into what is compared with the reference. It is not timed.
+    output: Callable[[Any], Any] | None = None
+    # The largest error of an element, relative to its size plus the reference's RMS. By default it
+    # follows from the output's type; 0 demands equality.
+    tolerance: float | None = None
+    # Set when `run` changes its inputs or returns a view of them: only its first output is then checked.
+    in_place: bool = False
+
+    # The size of one run, from which the harness derives rates and their physical limits.
+    bytes: int = 0
+    link: Link = "memory"
+    flops: int = 0
+    precision: str = ""
+    items: int = 0
+    # How many times one run repeats the thing measured; time is given for one of them.
+    repeats: int = 1
+
+    # Set when only this timer can measure the work.
+    timer: Timer | None = None
+    cache: Cache = "cold"
+    # The CUDA stream on which the work starts and ends.
+    stream: int = 0
+    # Idle time after each sample, as a multiple of its length, to stay below the power cap.
+    rest: float = 0.0
+    # The work as a caller sees it, for latency percentiles by the host's clock.
+    end_to_end: Run | None = None
+
+    # Further figures and notes, such as a build time.
+    metrics: Sequence[Metric] = ()
+    detail: Mapping[str, Any] = field(default_factory=dict)
