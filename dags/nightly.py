@@ -1,0 +1,5 @@
+"""The nightly Airflow DAG."""
+
+from benchgate_airflow.nightly import nightly_dag
+
+dag = nightly_dag()

@@ -1,0 +1,93 @@
+"""The `build_images` DAG, and the assets through which other DAGs find what it built."""
+
+import os
+from dataclasses import asdict
+from typing import Any
+
+from airflow.sdk import DAG, Asset, Context, Param, get_current_context, task
+from airflow.sdk.exceptions import AirflowSkipException
+
+from benchgate import images
+from benchgate_airflow.tasks import failing_on_bad_input, progress, text_field
+
+# An event's extra is a `benchgate.images.Image`.
+ASSETS = {platform: Asset(images.image_name(platform), group="image") for platform in images.PLATFORMS}
+ENGINE_LIMIT_S = 3600
+
+
+def newest_images(context: Context) -> dict[str, str]:
+    """The pinned reference for each image's name. The task must have `ASSETS` as inlets."""
+    return {
+        asset.name: str(event.extra["reference"])
+        for asset in ASSETS.values()
+        for event in context["inlet_events"][asset].ascending(False).limit(1)
+        if event.extra and "reference" in event.extra
+    }
+
+
+def build_images_dag(
+    dag_id: str = "build_images",
+    *,
+    docker_url: str | None = None,
+    registry: str | None = None,
+    connection: str | None = None,
+    **dag_arguments: Any,
+) -> DAG:
+    """`registry` and `connection` are the form's defaults; `docker_url` defaults to DOCKER_HOST."""
+    defaults: dict[str, Any] = {
+        "description": "Build, smoke-test and push the images that benchmarks run in.",
+        "tags": {"benchgate"},
+        "max_active_runs": 1,
+    }
+    with DAG(dag_id, params=_form(registry, connection), **defaults | dag_arguments) as dag:
+        for platform, asset in ASSETS.items():
+            task(task_id=platform, outlets=[asset])(_build)(platform, docker_url)
+    return dag
+
+
+def _build(platform: str, docker_url: str | None) -> None:
+    context = get_current_context()
+    form = context["params"]
+    if platform not in form["platforms"]:
+        raise AirflowSkipException(f"{platform} was not chosen")
+
+    from airflow.providers.docker.hooks.docker import DockerHook
+
+    url = docker_url or os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
+    engine = DockerHook(form["connection"], base_url=url, timeout=ENGINE_LIMIT_S).api_client
+    arguments = {name.upper(): form[name] for name in ("base", "packages") if form[name]}
+    with failing_on_bad_input():
+        image = images.build(engine, platform, arguments, form["network"], progress)
+        if form["registry"]:
+            tag = f"{context['dag_run'].run_after:%Y%m%d-%H%M%S}"
+            image = images.push(engine, image, form["registry"], tag, progress)
+    progress(f"{image.name} is {image.reference}")
+    context["outlet_events"][ASSETS[platform]].extra = asdict(image)
+
+
+def _form(registry: str | None, connection: str | None) -> dict[str, Param]:
+    return {
+        "platforms": Param(
+            ["cpu"],
+            type="array",
+            title="Platforms",
+            examples=list(images.PLATFORMS),
+            items={"type": "string", "enum": list(images.PLATFORMS)},
+            minItems=1,
+        ),
+        "base": text_field("Base image", "In place of the Dockerfile's own."),
+        "packages": text_field(
+            "Packages", "Requirements separated by spaces, in place of the Dockerfile's own."
+        ),
+        "network": text_field("Network", "Docker's network for the build, such as host."),
+        "registry": text_field(
+            "Registry",
+            "Where to push, such as registry.example.com/team. Empty: the image stays on the engine.",
+            registry,
+            # Docker would take a first part with no dot or port for an account on its own hub.
+            pattern=r"^(localhost|[\w-]+[.:][\w.:-]+)(/[\w./-]*)?$",
+        ),
+        "connection": text_field(
+            "Connection", "The Docker connection that holds the registry's login.", connection
+        ),
+    }

@@ -1,0 +1,97 @@
+"""Running and stopping stored jobs, with hosts reached through Airflow's connections."""
+
+import asyncio
+import functools
+import math
+import threading
+import time
+from collections.abc import Callable
+
+import asyncssh
+
+from benchgate import running
+from benchgate.fleet.hosts import Host
+from benchgate.fleet.transport import connect_ssh
+from benchgate.model import HostState
+from benchgate.store import Store, StoredJob
+
+PROGRESS_EVERY_S = 5.0
+
+Say = Callable[[str], None]
+
+_opening = threading.Lock()
+# A triggerer follows every host of a fleet, and one pool of connections serves them all.
+_shared_store = functools.cache(Store.open)
+
+
+async def run(run_id: str, job_id: str, say: Say, limit_s: float | None) -> HostState:
+    """Start the job or attach to it, and stop it after `limit_s`. Cancelling this leaves it running."""
+    store, job = await asyncio.to_thread(_find, run_id, job_id)
+    try:
+        async with asyncio.timeout(limit_s) as limit:
+            return await running.run_job(store, job, connect=connect, progress=_sparingly(say))
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    say(f"{job.host}: the task has timed out")
+    return await _stop(store, job, say)
+
+
+async def stop(run_id: str, job_id: str, say: Say) -> HostState:
+    store, job = await asyncio.to_thread(_find, run_id, job_id)
+    return await _stop(store, job, say)
+
+
+def stop_unfinished(store: Store, run_id: str, say: Say) -> None:
+    unfinished = [job for job in store.jobs(run_id) if job.state == "running"]
+
+    async def stop_all() -> None:
+        await asyncio.gather(*(_stop(store, job, say) for job in unfinished))
+
+    asyncio.run(stop_all())
+
+
+async def _stop(store: Store, job: StoredJob, say: Say) -> HostState:
+    return await running.stop_job(store, job, connect=connect, progress=_sparingly(say))
+
+
+async def connect(host: Host) -> asyncssh.SSHClientConnection:
+    """A ValueError is a host that cannot be reached, for the reason that it gives."""
+    if host.connection is None:
+        return await connect_ssh(host)
+
+    from airflow.providers.ssh.hooks.ssh import SSHHookAsync
+    from airflow.sdk.exceptions import AirflowNotFoundException
+
+    try:
+        extra = (await SSHHookAsync.aget_connection(host.connection)).extra_dejson
+    except AirflowNotFoundException:
+        raise ValueError("Airflow has no such connection") from None
+    # The hook checks host keys unless the connection holds one of these.
+    switches = {"no_host_key_check": "true", "ignore_hostkey_verification": "true", "known_hosts": "none"}
+    for name, off in switches.items():
+        if str(extra.get(name)).lower() == off or (name == "known_hosts" and not extra.get(name, True)):
+            raise ValueError(f"its `{name}` turns the host key check off; give it a `host_key` instead")
+    hook = SSHHookAsync(host.connection, known_hosts=host.known_hosts or SSHHookAsync.default_known_hosts)
+    connection: asyncssh.SSHClientConnection = await hook.get_conn()  # type: ignore[no-untyped-call]
+    return connection
+
+
+def _find(run_id: str, job_id: str) -> tuple[Store, StoredJob]:
+    with _opening:
+        store = _shared_store()
+    return store, running.find_job(store, run_id, job_id)
+
+
+def _sparingly(say: Say) -> Callable[[running.Update], None]:
+    said_at = -math.inf
+
+    def tell(update: running.Update) -> None:
+        nonlocal said_at
+        if update.notable:
+            say(str(update))
+        elif time.monotonic() - said_at >= PROGRESS_EVERY_S:
+            said_at = time.monotonic()
+            say(str(update))
+
+    return tell

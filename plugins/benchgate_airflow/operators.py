@@ -1,0 +1,85 @@
+"""The task that measures one host, and the trigger that it defers to."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context, TaskInstanceState
+from airflow.sdk.exceptions import AirflowFailException
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from benchgate_airflow.tasks import log, progress
+
+# Airflow ends a trigger at its timeout without `on_kill`, so the trigger keeps the time itself
+# and Airflow's timeout comes this much later.
+TIME_TO_STOP = timedelta(minutes=5)
+
+
+class JobOperator(BaseOperator):
+    """Runs a stored job, holding no worker meanwhile. A retry attaches to the job where it stands.
+
+    Unlike other operators', its `execution_timeout` covers the time for which it is deferred.
+    """
+
+    def __init__(self, *, run: str, job: str, host: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.run = run
+        self.job = job
+        self.host = host
+
+    def execute(self, context: Context) -> None:
+        timeout = self.execution_timeout
+        self.defer(
+            trigger=JobTrigger(
+                self.run, self.job, time.time() + timeout.total_seconds() if timeout else None
+            ),
+            method_name="conclude",
+            timeout=timeout and timeout + TIME_TO_STOP,
+        )
+
+    def conclude(self, context: Context, event: dict[str, str]) -> None:
+        if event["state"] != "complete":
+            raise AirflowFailException(f"{self.host}: {event['state']}")
+
+
+class JobTrigger(BaseTrigger):
+    def __init__(self, run_id: str, job_id: str, stop_at: float | None) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.run_id = run_id
+        self.job_id = job_id
+        self.stop_at = stop_at
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        arguments = {"run_id": self.run_id, "job_id": self.job_id, "stop_at": self.stop_at}
+        return f"{__name__}.{type(self).__name__}", arguments
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        # Imported here, so that parsing a DAG and deferring stay light.
+        from benchgate_airflow import jobs
+
+        limit_s = None if self.stop_at is None else self.stop_at - time.time()
+        state = await jobs.run(self.run_id, self.job_id, progress, limit_s)
+        yield TriggerEvent({"state": state})  # type: ignore[no-untyped-call]
+
+    async def on_kill(self) -> None:
+        from benchgate_airflow import jobs
+
+        # Airflow also calls this when another triggerer has taken the trigger over.
+        if not await asyncio.to_thread(self._still_deferred):
+            await jobs.stop(self.run_id, self.job_id, progress)
+
+    def _still_deferred(self) -> bool:
+        from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+        task = self.task_instance
+        assert task is not None
+        try:
+            states = RuntimeTaskInstance.get_task_states(
+                task.dag_id, map_index=task.map_index, task_ids=[task.task_id], run_ids=[task.run_id]
+            )
+        except Exception as error:
+            log.warning(f"the task's state is not known: {error}")
+            return False
+        return TaskInstanceState.DEFERRED in states.get(task.run_id, {}).values()

@@ -1,0 +1,33 @@
+"""What all tasks share."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import structlog
+from airflow.sdk import Param
+from airflow.sdk.exceptions import AirflowFailException
+
+from benchgate.errors import InputError
+
+log = structlog.get_logger("benchgate")
+
+
+def progress(text: str) -> None:
+    """Write to the task's log, from a worker or from a trigger."""
+    log.info(text)
+
+
+def text_field(title: str, description: str, default: str | None = None, **schema: Any) -> Param:
+    """A field of a DAG's form that may stay empty."""
+    return Param(default, type=["null", "string"], title=title, description=description, **schema)
+
+
+@contextlib.contextmanager
+def failing_on_bad_input() -> Iterator[None]:
+    """Bad input fails the task with its message, and with no retry."""
+    try:
+        yield
+    except InputError as error:
+        log.error(str(error))
+        raise AirflowFailException(str(error)) from None

@@ -1,0 +1,149 @@
+"""A real Airflow, with all four components, driven through the REST API that its UI uses."""
+
+import contextlib
+import shutil
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+import httpx
+import pytest
+
+from benchgate.store import Store
+from benchgate_airflow.embedded import bundled_dags, kill
+from benchgate_airflow.server import USER, Server
+from tests.support.sshd import free_port
+
+
+def eventually(condition, limit_s=240):
+    deadline = time.monotonic() + limit_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"still not true after {limit_s} s"
+        time.sleep(0.25)
+    return found
+
+
+class Airflow:
+    def __init__(self, folder, env=()):
+        self.home = folder / "home"
+        self.dags = folder / "dags"
+        shutil.copytree(bundled_dags(), self.dags)
+        self.database = f"sqlite:///{self.home / 'benchgate.db'}"
+        settings = {
+            "BENCHGATE_HOME": str(self.home),
+            "BENCHGATE_DB": self.database,
+            "AIRFLOW__CORE__DAGS_FOLDER": str(self.dags),
+            # It is noon there, so no nightly run starts by the clock.
+            "AIRFLOW__CORE__DEFAULT_TIMEZONE": f"Etc/GMT{datetime.now(UTC).hour - 12:+}",
+            "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "2",
+            "AIRFLOW__DAG_PROCESSOR__BUNDLE_REFRESH_CHECK_INTERVAL": "2",
+            "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "15",
+        }
+        self.server = Server(self.home / "airflow", free_port(), settings | dict(env))
+        self.client = httpx.Client(base_url=self.server.url, timeout=120, trust_env=False)
+
+    @contextlib.contextmanager
+    def serving(self):
+        with self.server.serving(), self.client:
+            login = {"username": USER, "password": self.server.password}
+            token = self.client.post("/auth/token", json=login).json()["access_token"]
+            self.client.headers["Authorization"] = f"Bearer {token}"
+            yield
+
+    def add_dag(self, name, factory, arguments):
+        """A DAG file as a user would write it. `factory` is a dotted path, and `arguments` is Python."""
+        module, _, function = factory.rpartition(".")
+        imports = f"from datetime import timedelta\nfrom {module} import {function}\n"
+        (self.dags / f"{name}.py").write_text(f"{imports}dag = {function}({name!r}, {arguments})\n")
+        self._wait_for_dag(name)
+
+    def _wait_for_dag(self, name):
+        eventually(lambda: self.client.get(f"/api/v2/dags/{name}").is_success)
+
+    def api(self, method, path, **body):
+        answer = self.client.request(method, f"/api/v2/{path}", json=body or None)
+        assert answer.is_success, answer.text
+        return answer.json()
+
+    def trigger(self, dag, **conf):
+        self._wait_for_dag(dag)
+        run = self.api("POST", f"dags/{dag}/dagRuns", logical_date=None, conf=conf)
+        return DagRun.of(self, run)
+
+    def runs(self, dag):
+        return [DagRun.of(self, run) for run in self.api("GET", f"dags/{dag}/dagRuns")["dag_runs"]]
+
+    def store(self):
+        return Store.open(self.database)
+
+    def crash(self, *components):
+        for name in components:
+            kill(self.server.processes[name])
+
+    def all_logs(self):
+        return "".join(path.read_text(errors="replace") for path in self.server.folder.rglob("*.log"))
+
+
+@dataclass
+class DagRun:
+    airflow: Airflow
+    path: str
+
+    @classmethod
+    def of(cls, airflow, run):
+        return cls(airflow, f"dags/{run['dag_id']}/dagRuns/{quote(run['dag_run_id'])}")
+
+    def stored(self):
+        """The benchgate run that this one planned."""
+        with self.airflow.store() as store:
+            return store.load_run(self.xcom("plan", "run_id"))
+
+    def wait(self, limit_s=240):
+        """The state in which the run ends."""
+
+        def ended():
+            state = self.airflow.api("GET", self.path)["state"]
+            return state in ("success", "failed") and state
+
+        return eventually(ended, limit_s)
+
+    def tasks(self):
+        """Task instances by their task's id, and mapped ones by their label."""
+        found = self.airflow.api("GET", f"{self.path}/taskInstances?limit=100")["task_instances"]
+        return {task["rendered_map_index"] or task["task_id"]: task for task in found}
+
+    def states(self):
+        return {name: task["state"] for name, task in self.tasks().items()}
+
+    def log(self, name):
+        task = self.tasks()[name]
+        path = f"{self.path}/taskInstances/{task['task_id']}/logs/{task['try_number']}"
+        records = self.airflow.api("GET", f"{path}?map_index={task['map_index']}")["content"]
+        return "\n".join(f"{record['event']} {record.get('error_detail', '')}" for record in records)
+
+    def xcom(self, task, key="return_value"):
+        return self.airflow.api("GET", f"{self.path}/taskInstances/{task}/xcomEntries/{key}")["value"]
+
+    def clear(self, name):
+        task = self.tasks()[name]
+        which = {"dag_run_id": task["dag_run_id"], "task_ids": [[task["task_id"], task["map_index"]]]}
+        path = f"dags/{task['dag_id']}/clearTaskInstances"
+        self.airflow.api("POST", path, dry_run=False, only_failed=False, reset_dag_runs=False, **which)
+
+    def mark_failed(self, name=None):
+        """Mark the run failed, or one mapped task of it."""
+        if name is None:
+            self.airflow.api("PATCH", self.path, state="failed")
+        else:
+            task = self.tasks()[name]
+            path = f"{self.path}/taskInstances/{task['task_id']}/{task['map_index']}"
+            self.airflow.api("PATCH", path, new_state="failed")
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory):
+    """The product's DAGs; `add_dag` makes others."""
+    made = Airflow(tmp_path_factory.mktemp("airflow"))
+    with made.serving():
+        yield made
