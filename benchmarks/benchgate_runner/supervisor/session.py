@@ -55,7 +55,7 @@ class Session:
             raise Ended("cancelled", self.stop_reason or "the run was stopped")
         if self.log.elapsed_s > self.job.deadline_s:
             raise Ended("deadline", f"the job reached its deadline of {self.job.deadline_s:g} s")
-        wait([child.pipe for child in (*children, self._monitor) if child], _TICK_S)
+        wait({child.pipe for child in (*children, self._monitor) if child}, _TICK_S)
         self._hear_monitor()
 
     def answer_of(self, child: Child) -> Any:
