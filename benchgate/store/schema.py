@@ -159,3 +159,36 @@ artifacts = sa.Table(
     sa.Column("name", Text, primary_key=True),
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
+
+# Accepted levels and excluded runs. `run` is an id, or the label of a run in a file.
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("pk", sa.Integer, primary_key=True),
+    *(
+        sa.Column(name, Text, nullable=False)
+        for name in ("action", "run", "match", "host", "author", "reason")
+    ),
+    sa.Column("time", Time, nullable=False),
+    sa.Column("withdrawn_by", Text),
+    sa.Column("withdrawn_reason", Text),
+    sa.Column("withdrawn_time", Time),
+)
+
+# Named baselines. The newest row of a name is in force.
+pins = sa.Table(
+    "pins",
+    metadata,
+    sa.Column("pk", sa.Integer, primary_key=True),
+    *(sa.Column(name, Text, nullable=False) for name in ("name", "author", "reason")),
+    sa.Column("runs", sa.JSON, nullable=False),
+    sa.Column("time", Time, nullable=False),
+)
+
+# The keys of a night's findings, compressed.
+findings = sa.Table(
+    "findings",
+    metadata,
+    sa.Column("run_pk", sa.ForeignKey("runs.pk"), primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from benchgate.errors import InputError, suggest
+from benchgate.verdicts.tolerances import Tolerances
 from benchgate.yamlfile import FileModel, load_model
 from benchgate_runner import catalog
 from benchgate_runner.definition import Benchmark, Level
@@ -63,6 +64,7 @@ class Suite(FileModel):
     deadline_s: Seconds = Job.deadline_s
     gpu_wait_s: Amount = Job.gpu_wait_s
     options: OptionChanges = OptionChanges()
+    tolerances: Tolerances = Tolerances()
     plugins: Annotated[list[str], OneOrMany] = Field(default_factory=list)
     include: Annotated[list[str], OneOrMany] = Field(default_factory=list)
     exclude: Annotated[list[str], OneOrMany] = Field(default_factory=list)

@@ -151,7 +151,7 @@ class _Evidence:
 
 def _judge(pair: Pair, found: _Evidence, tolerances: Tolerances) -> CaseVerdict:
     result = pair.candidate
-    tolerance, ceiling = tolerances.limits(result.benchmark, result.case, result.metric)
+    tolerance, ceiling = tolerances.limits(result)
     allowed, doubt = (
         limit.absolute(found.base, result.unit) + ROUNDING * abs(found.base) for limit in (tolerance, ceiling)
     )

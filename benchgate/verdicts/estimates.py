@@ -1,7 +1,7 @@
 """The change between two sides and its standard error, for many cases at once.
 
-Values are relative (logs, as a rule), so that 0.01 is one percent. Ragged data is kept flat, beside the number
-of the group that each value belongs to.
+Values are relative (logs, as a rule), so that 0.01 is one percent. Ragged data is kept flat, beside the
+number of the group that each value belongs to.
 """
 
 from collections.abc import Sequence

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from benchgate.formats.units import is_time
 from benchgate.model import Result, Run
-from benchgate.verdicts.units import conversion, is_time
+from benchgate.verdicts.units import conversion
 
 # A host and a device on it.
 Place = tuple[str, str]
@@ -90,7 +91,7 @@ def _pair_case(place: Place, before: list[Result], now: list[Result]) -> Iterato
     for result in measured:
         partners = [old for old in usable if old.metric == result.metric and not _difference(old, result)]
         if partners:
-            # Older runs of a pool may predate a new definition. Other conditions are other series, still owed.
+            # Older runs of a pool may predate a new definition. Other conditions are still owed.
             owed = [old for old in owed if (old.metric, old.conditions) != (result.metric, result.conditions)]
         if flaw := _flaw(result) or _vanished_time(result, partners):
             yield Unpaired(result, place, "incorrect", flaw)

@@ -54,7 +54,7 @@ class _Fit:
 
 
 def find_levels(values: Floats, smallest: Floats) -> Levels:
-    """`values` has a row for each series, in relative units such as logs. Steps under `smallest` are left out."""
+    """A row is a series, in relative units such as logs. Steps under its `smallest` are left out."""
     rows = max(1, CHUNK_VALUES // values.shape[1])
     parts = []
     for first in range(0, len(values), rows):

@@ -2,16 +2,20 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
 from benchgate.errors import InputError
 from benchgate.verdicts.units import conversion
 from benchgate.yamlfile import FileModel, validate
+
+if TYPE_CHECKING:
+    from benchgate.model import Result
+    from benchgate.verdicts.series import Identity
 
 # The unit of an absolute amount that is in the metric's own unit, whatever that is.
 OWN_UNIT = "abs"
@@ -61,6 +65,7 @@ class Override(FileModel):
     # A pattern for the name of a benchmark, a case or a metric.
     match: str = "*"
     metric: str = "*"
+    host: str = "*"
     tolerance: Limit | None = None
     ceiling: Limit | None = None
 
@@ -72,10 +77,12 @@ class Tolerances(FileModel):
     ceiling: Limit = Amount(10)
     overrides: tuple[Override, ...] = ()
 
-    def limits(self, benchmark: str, case: str, metric: str) -> tuple[Amount, Amount]:
+    def limits(self, item: "Result | Identity") -> tuple[Amount, Amount]:
+        """The tolerance and the ceiling."""
         tolerance, ceiling = self.tolerance, self.ceiling
         for override in self.overrides:
-            if matches(override.match, benchmark, case, metric) and matches(override.metric, metric):
+            named = matches(override.match, item.benchmark, item.case, item.metric)
+            if named and matches(override.metric, item.metric) and matches(override.host, item.host):
                 tolerance, ceiling = override.tolerance or tolerance, override.ceiling or ceiling
         return tolerance, ceiling
 
@@ -92,3 +99,14 @@ class Tolerances(FileModel):
 
 
 DEFAULT = Tolerances()
+
+
+def combined(by_host: Mapping[str, Tolerances]) -> Tolerances:
+    """For a run whose hosts measure different suites."""
+    if len(set(by_host.values())) <= 1:
+        return next(iter(by_host.values()), DEFAULT)
+    overrides = []
+    for host, own in by_host.items():
+        rules = (Override(tolerance=own.tolerance, ceiling=own.ceiling), *own.overrides)
+        overrides += [rule.model_copy(update={"host": host}) for rule in rules if matches(rule.host, host)]
+    return Tolerances(overrides=tuple(overrides))

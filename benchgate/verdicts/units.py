@@ -24,7 +24,3 @@ def conversion(source: str, target: str) -> float | None:
     """What a value in `source` is multiplied by to be in `target`; None if they measure different things."""
     (source_kind, source_scale), (target_kind, target_scale) = _split(source), _split(target)
     return source_scale / target_scale if source_kind == target_kind else None
-
-
-def is_time(unit: str) -> bool:
-    return unit.partition("/")[0] in _SECONDS

@@ -1,0 +1,28 @@
+from typing import Annotated
+
+import typer
+
+from benchgate.cli import judging
+from benchgate.cli.output import SOURCE_HELP, JsonFlag
+
+
+def command(
+    source: Annotated[str, typer.Argument(help=SOURCE_HELP)] = "latest",
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="Also look for drift from this pinned baseline or run."),
+    ] = None,
+    tolerance: judging.ToleranceOption = None,
+    tolerances: judging.TolerancesOption = None,
+    style: judging.FormatOption = judging.Format.TEXT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the runs at which series moved, in a file or in the stored history up to a run."""
+    from benchgate.verdicts.history import changes_of
+    from benchgate.verdicts.views import changes as view
+
+    found, environments = changes_of(source, judging.tolerances_for(source, tolerances, tolerance), baseline)
+    judging.show(
+        as_json, style, lambda: view.as_json(found, environments), lambda: view.as_page(found, environments)
+    )
+    raise judging.exit_with(found.verdict)

@@ -1,0 +1,98 @@
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import typer
+
+from benchgate.cli import judging
+from benchgate.cli.output import JsonFlag, console, print_json
+from benchgate.errors import InputError
+
+command = typer.Typer(help="Accept a new level or exclude a bad run, for `changes`.", no_args_is_help=True)
+
+RunArgument = Annotated[str, typer.Argument(help="A run's id or name, as `changes` shows it.")]
+Reason = Annotated[str, typer.Option(help="Why, for the record.")]
+Match = Annotated[str, typer.Option(metavar="PATTERN", help="Only these benchmarks, cases or metrics.")]
+Host = Annotated[str, typer.Option(metavar="PATTERN", help="Only these hosts.")]
+File = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The file that holds the run, if it is not stored.")
+]
+
+
+def _add_command(action: Literal["accept", "exclude"], description: str) -> None:
+    @command.command(action, help=description)
+    def decide(
+        run: RunArgument,
+        reason: Reason,
+        match: Match = "*",
+        host: Host = "*",
+        file: File = None,
+        by: judging.AuthorOption = None,
+        as_json: JsonFlag = False,
+    ) -> None:
+        from benchgate.verdicts.decisions import Decision
+        from benchgate.verdicts.history import record
+
+        who, now = judging.author(by), datetime.now(UTC)
+        decision = Decision(
+            action=action, run=run, match=match, host=host, author=who, reason=_said(reason), time=now
+        )
+        number, series = record(decision, file)
+        if as_json:
+            print_json({"number": number, "series": series})
+        else:
+            print(f"Recorded as decision {number}. It covers {series:,} series.")
+
+
+_add_command("accept", "Take the level that starts at RUN as the new normal. Its values stay in the history.")
+_add_command(
+    "exclude", "Leave out the values of RUN, which were measured wrongly. The level stays what it was."
+)
+
+
+def _said(reason: str) -> str:
+    if not reason.strip():
+        raise InputError("--reason must say why")
+    return reason
+
+
+@command.command()
+def withdraw(
+    number: Annotated[int, typer.Argument(help="The decision's number.")],
+    reason: Reason,
+    by: judging.AuthorOption = None,
+) -> None:
+    """Undo a decision. It stays on record."""
+    from benchgate.store import Store
+    from benchgate.store.decisions import withdraw_decision
+
+    with Store.open() as store:
+        withdraw_decision(store, number, judging.author(by), _said(reason))
+    print(f"Decision {number} is withdrawn.")
+
+
+@command.command()
+def decisions(as_json: JsonFlag = False) -> None:
+    """Who accepted or excluded what, when and why."""
+    from benchgate.report.terminal import print_columns
+    from benchgate.report.text import moment
+    from benchgate.store import Store
+    from benchgate.store.decisions import all_decisions
+
+    with Store.open() as store:
+        found = all_decisions(store)
+    if as_json:
+        print_json({"decisions": [entry.pop("decision") | entry for entry in map(asdict, found)]})
+        return
+    rows = [["Number", "Action", "Run", "Match", "Host", "By", "When", "Why", "Withdrawn"]]
+    for one in found:
+        d = one.decision
+        gone = (
+            f"{moment(one.withdrawn_time)} by {one.withdrawn_by}: {one.withdrawn_reason}"
+            if one.withdrawn_time
+            else ""
+        )
+        rows.append(
+            [str(one.number), d.action, d.run, d.match, d.host, d.author, moment(d.time), d.reason, gone]
+        )
+    print_columns(rows, console())

@@ -1,0 +1,35 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchgate.cli import judging
+from benchgate.cli.output import SOURCE_HELP, JsonFlag
+
+
+def command(
+    source: Annotated[str, typer.Argument(help=SOURCE_HELP)],
+    rules: Annotated[Path, typer.Option(metavar="FILE", help="SuperBench summary rules.")],
+    style: judging.FormatOption = judging.Format.TEXT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Statistics over the hosts of a run, by SuperBench's summary rules."""
+    from benchgate.report.cases import grouped
+    from benchgate.verdicts import inputs, rulefiles
+    from benchgate.verdicts.summary import summarise
+    from benchgate.verdicts.views.page import Page, Table, run_text
+
+    run = inputs.load_run(source)
+    rows = summarise(run, rulefiles.load_rules(rules, rulefiles.SummaryRule))
+    tables = [
+        Table(
+            category,
+            ["Metric", "Statistic", "Value"],
+            [[row.metric, row.statistic, "" if row.value is None else f"{row.value:.7g}"] for row in own],
+            figures=["Value"],
+        )
+        for category, own in grouped(rows, lambda row: row.category).items()
+    ]
+    page = Page("Summary", "", f"Run {run_text(run)}", tables)
+    judging.show(as_json, style, lambda: {"summary": list(map(asdict, rows))}, lambda: page)

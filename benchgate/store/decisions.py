@@ -1,0 +1,120 @@
+"""Decisions about history, pinned baselines, and each night's findings. Nothing here is ever deleted."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields, replace
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from benchgate.errors import InputError
+from benchgate.model import Run
+from benchgate.store import Store, documents, results, runs, schema
+from benchgate.store.database import upsert
+from benchgate.verdicts.decisions import Decision, Pin
+
+# A finding that has been gone for this many nights is new again when it returns.
+MEMORY_NIGHTS = 7
+
+_decisions, _pins, _findings, _runs = schema.decisions, schema.pins, schema.findings, schema.runs
+
+
+@dataclass(frozen=True)
+class StoredDecision:
+    number: int
+    decision: Decision
+    withdrawn_by: str | None
+    withdrawn_reason: str | None
+    withdrawn_time: datetime | None
+
+
+def add_decision(store: Store, decision: Decision) -> int:
+    """Its number. The same decision made again, while it stands, is kept once."""
+    row = asdict(decision)
+    same = [_decisions.c[name] == value for name, value in row.items() if name != "time"]
+    with store.database.writing() as connection:
+        found = connection.scalar(
+            sa.select(_decisions.c.pk).where(*same, _decisions.c.withdrawn_time.is_(None))
+        )
+        return int(found or connection.scalar(sa.insert(_decisions).returning(_decisions.c.pk), row))
+
+
+def withdraw_decision(store: Store, number: int, author: str, reason: str) -> None:
+    if not any(stored.number == number and not stored.withdrawn_time for stored in all_decisions(store)):
+        raise InputError(f"no decision with the number {number} stands")
+    change = {"withdrawn_by": author, "withdrawn_reason": reason, "withdrawn_time": datetime.now(UTC)}
+    with store.database.writing() as connection:
+        connection.execute(sa.update(_decisions).where(_decisions.c.pk == number), change)
+
+
+def all_decisions(store: Store) -> list[StoredDecision]:
+    with store.database.reading() as connection:
+        rows = connection.execute(sa.select(_decisions).order_by(_decisions.c.pk)).all()
+    return [
+        StoredDecision(
+            row.pk,
+            Decision(**{field.name: getattr(row, field.name) for field in fields(Decision)}),
+            row.withdrawn_by,
+            row.withdrawn_reason,
+            row.withdrawn_time,
+        )
+        for row in rows
+    ]
+
+
+def standing_decisions(store: Store) -> list[Decision]:
+    return [stored.decision for stored in all_decisions(store) if not stored.withdrawn_time]
+
+
+def add_pin(store: Store, pin: Pin) -> None:
+    """The runs must be stored. An earlier pin of that name stays on record."""
+    if not pin.name.strip() or pin.name == runs.LATEST:
+        raise InputError(f"a baseline cannot be named {pin.name!r}")
+    with store.database.writing() as connection:
+        ids = list(dict.fromkeys(runs.find(connection, run).id for run in pin.runs))
+        connection.execute(sa.insert(_pins), asdict(pin) | {"runs": ids})
+
+
+def all_pins(store: Store) -> list[Pin]:
+    """Newest first, so that the first of each name is the one in force."""
+    with store.database.reading() as connection:
+        rows = connection.execute(sa.select(_pins).order_by(_pins.c.pk.desc())).all()
+    return [Pin(name=r.name, runs=tuple(r.runs), author=r.author, reason=r.reason, time=r.time) for r in rows]
+
+
+def find_pin(store: Store, name: str) -> Pin | None:
+    return next((pin for pin in all_pins(store) if pin.name == name), None)
+
+
+def record_findings(store: Store, run_id: str, keys: Iterable[str]) -> None:
+    """Call it for every night, also with no keys, once that night's new findings have been sent."""
+    with store.database.writing() as connection:
+        upsert(
+            connection,
+            _findings,
+            run_pk=runs.find(connection, run_id).pk,
+            content=documents.pack(sorted(keys)),
+        )
+
+
+def known_findings(store: Store, run_id: str) -> set[str]:
+    """The keys recorded for this run and for the nights of its suite before it."""
+    with store.database.reading() as connection:
+        run = runs.find(connection, run_id)
+        query = (
+            sa.select(_findings.c.content)
+            .join(_runs)
+            .where(
+                _runs.c.suite == run.suite,
+                sa.tuple_(_runs.c.sort_time, _runs.c.pk) <= (run.sort_time, run.pk),
+            )
+            .order_by(_runs.c.sort_time.desc(), _runs.c.pk.desc())
+            .limit(MEMORY_NIGHTS)
+        )
+        return {key for content in connection.scalars(query) for key in documents.unpack(content)}
+
+
+def environment_of(store: Store, run_id: str) -> Run:
+    """The run with its hosts, but without its results."""
+    with store.database.reading() as connection:
+        row = runs.find(connection, run_id)
+        return replace(runs.header(row), hosts=results.read_records(connection, row.pk))

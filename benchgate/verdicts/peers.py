@@ -1,0 +1,99 @@
+"""Diagnosis without rules: each device against the others of its model, or against a baseline."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from scipy import special
+
+from benchgate.formats.superbench import flat_name
+from benchgate.formats.units import is_time
+from benchgate.model import Result, Run
+from benchgate.verdicts.baselines import look_up
+from benchgate.verdicts.diagnosis import Defect, Diagnosis, case_defect, conclude, hosts_of, subject
+from benchgate.verdicts.estimates import MAD_TO_DEVIATION, Floats, Groups, centres
+from benchgate.verdicts.tolerances import Amount, Tolerances
+
+# Healthy devices of one model differ by more than one device does from night to night.
+DEFAULT = Tolerances(tolerance=Amount(5))
+# The chance, for normal scatter, of blaming any healthy device of a fleet.
+RISK = 0.01
+
+
+def diagnose_by_peers(
+    run: Run, tolerances: Tolerances = DEFAULT, baseline: Mapping[str, float] | None = None
+) -> Diagnosis:
+    """With a baseline, its numbers take the place of the peers'."""
+    defects = [case_defect(result) for result in run.results if result.status not in ("ok", "unsupported")]
+    series: dict[str, list[Result]] = defaultdict(list)
+    for result in run.results:
+        if result.gated and result.better and (value := result.value) is not None:
+            if np.isfinite(value) and (value > 0 or not is_time(result.unit)):
+                series[result.series_key].append(result)
+            else:
+                text = f"{value:g} {result.unit} is not a measurement"
+                defects.append(Defect(result.host, "incomplete", subject(result), text, result.device))
+    deviations = -special.ndtri(RISK / max(len(run.results), 1))
+    judged: set[str] = set()
+    for results in series.values():
+        if baseline is not None:
+            results = [result for result in results if look_up(baseline, flat_name(result)) is not None]
+        if len(results) > (baseline is None):
+            judged.update(result.host for result in results)
+            defects += _laggards(results, tolerances, baseline, deviations)
+    defects += _absences(run, list(series.values()))
+    why = "no peer measured the same" if baseline is None else "the baseline has none of its metrics"
+    defects += [
+        Defect(host, "incomplete", "nothing to compare", why) for host in hosts_of(run) if host not in judged
+    ]
+    return conclude(run, "peers" if baseline is None else "baseline", defects)
+
+
+def _laggards(
+    results: Sequence[Result], tolerances: Tolerances, baseline: Mapping[str, float] | None, deviations: float
+) -> Iterator[Defect]:
+    first = results[0]
+    sign = 1 if first.better == "lower" else -1
+    cost, error = _values(results)
+    cost *= sign
+    if baseline is None:
+        # Only the better half sets the norm and its scatter, so that up to half of the devices can be bad.
+        better = np.sort(cost)[: (len(cost) + 1) // 2]
+        norm = np.full(len(cost), better[-1])
+        error = np.hypot(error, MAD_TO_DEVIATION * np.median(better[-1] - better))
+    else:
+        norm = sign * np.array([look_up(baseline, flat_name(result)) for result in results], dtype=float)
+    for index in np.flatnonzero(cost - norm > deviations * error):
+        result, value, usual = results[index], sign * cost[index], sign * norm[index]
+        if abs(value - usual) > tolerances.limits(result)[0].absolute(usual, first.unit):
+            distance = f"{(value - usual) / abs(usual):+.1%} from" if usual else "against"
+            whose = "its peers'" if baseline is None else "the baseline's"
+            text = f"{value:.6g} {first.unit} is {distance} {whose} {usual:.6g}"
+            yield Defect(result.host, "fail", subject(result), text, result.device)
+
+
+def _values(results: Sequence[Result]) -> tuple[Floats, Floats]:
+    """Each device's value, and its standard error over launches."""
+    launches = Groups.of([result.launches for result in results])
+    scale = float(np.median(np.abs(launches.values))) or 1.0
+    found = centres(Groups(launches.values / scale, launches.group, launches.count), np.arange(len(results)))
+    variance = np.maximum(found.variance, np.median(found.variance))
+    return found.value * scale, np.sqrt(variance / launches.count) * scale
+
+
+def _absences(run: Run, series: Sequence[Sequence[Result]]) -> Iterator[Defect]:
+    """Results that at least half of the hosts with a model have, and a host with that model lacks."""
+    hosts: dict[str, set[str]] = defaultdict(set)
+    for result in run.results:
+        hosts[result.device_model].add(result.host)
+    for results in series:
+        expected = hosts[results[0].device_model]
+        devices = defaultdict(list)
+        for result in results:
+            devices[result.device].append(result)
+        for device, present in devices.items():
+            if len(expected) / 2 <= len(present) < len(expected):
+                for host in sorted(expected - {result.host for result in present}):
+                    yield Defect(
+                        host, "incomplete", subject(present[0]), "its peers have this result", device
+                    )

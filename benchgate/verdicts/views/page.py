@@ -1,0 +1,122 @@
+"""One layout for every verdict, written for a terminal, as Markdown or as HTML."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from benchgate.model import Run
+from benchgate.report import text
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+TERMINAL_ROWS = 40
+# GitHub refuses a comment of more than 65,536 characters.
+MARKDOWN_CHARACTERS = 60_000
+MARKDOWN_ROWS = 50
+MARKDOWN_CELL = 300
+_STYLES = {"fail": "bold red", "inconclusive": "bold yellow", "pass": "bold green"}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    # The columns that hold numbers.
+    figures: Sequence[str] = ()
+    # Of little interest: closed at first, where the medium can do that.
+    folded: bool = False
+
+    def trimmed(self, most: int) -> tuple[list[str], list[list[str]], str]:
+        """The columns that hold anything, the first rows, and a line about the rest."""
+        rows = self.rows[:most]
+        used = [index for index in range(len(self.columns)) if any(row[index] for row in rows)]
+        rest = f"… and {len(self.rows) - most:,} more; --json lists all." if len(self.rows) > most else ""
+        return [self.columns[index] for index in used], [[row[index] for index in used] for row in rows], rest
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    # `pass`, `fail` or `inconclusive`; empty for a page that judges nothing.
+    verdict: str
+    headline: str
+    # Worst first.
+    tables: Sequence[Table]
+    notes: Sequence[str] = ()
+
+    @property
+    def heading(self) -> str:
+        return f"{self.verdict.upper()}: {self.headline}" if self.verdict else self.headline
+
+    @property
+    def filled(self) -> list[Table]:
+        return [table for table in self.tables if table.rows]
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    return {"id": run.id, "name": run.name, "time": run.time and run.time.isoformat()}
+
+
+def run_text(run: Run) -> str:
+    about = ", ".join(filter(None, [run.name != run.id and run.name, text.moment(run.time)]))
+    return f"{run.id} ({about})" if about else run.id
+
+
+def print_page(page: Page, console: Console) -> None:
+    from benchgate.report.terminal import print_columns
+
+    console.print(text.printable(page.heading), style=_STYLES.get(page.verdict, "bold"), soft_wrap=True)
+    for table in page.filled:
+        console.print(f"\n{text.printable(table.title)}", style="bold", soft_wrap=True)
+        columns, rows, rest = table.trimmed(TERMINAL_ROWS if page.verdict else len(table.rows))
+        right = {index for index, name in enumerate(columns) if name in table.figures}
+        print_columns([columns, *rows], console, right)
+        if rest:
+            console.print(rest)
+    if page.notes:
+        console.print("", *map(text.printable, page.notes), sep="\n", soft_wrap=True)
+
+
+def document(*pages: Page) -> str:
+    """One self-contained HTML file."""
+    from benchgate.report.page import environment
+
+    return environment().get_template("verdicts.html").render(pages=pages)
+
+
+def markdown(*pages: Page) -> str:
+    """Short enough for a pull request's comment: tables are cut until it fits."""
+    most = MARKDOWN_ROWS
+    while len(whole := "\n".join(_markdown(page, most) for page in pages)) > MARKDOWN_CHARACTERS and most > 1:
+        most //= 2
+    return whole[:MARKDOWN_CHARACTERS]
+
+
+def _markdown(page: Page, most: int) -> str:
+    lines = [f"## {_escaped(page.heading)}", ""]
+    for table in page.filled:
+        columns, rows, rest = table.trimmed(most)
+        rule = ["-:" if name in table.figures else "-" for name in columns]
+        body = [
+            "| " + " | ".join(cells) + " |" for cells in (columns, rule, *(map(_escaped, r) for r in rows))
+        ]
+        body += ["", rest, ""] if rest else [""]
+        if table.folded:
+            lines += [f"<details><summary>{html.escape(table.title)}</summary>", "", *body, "</details>", ""]
+        else:
+            lines += [f"### {_escaped(table.title)}", "", *body]
+    return "\n".join(lines + [f"- {_escaped(note)}" for note in page.notes[: most + 10]]) + "\n"
+
+
+def _escaped(words: str) -> str:
+    """No markup, link, mention or emoji code survives."""
+    words = text.printable(words[:MARKDOWN_CELL]) + "…" * (len(words) > MARKDOWN_CELL)
+    words = re.sub(r"[\\`*_\[\]<>|&~$!#]", r"\\\g<0>", words)
+    # These are recognised after escapes are undone, so they are broken by a character of no width.
+    return re.sub(r"@|#(?=\d)|:(?=//|\w+:)|www(?=\.)", r"\g<0>&#8203;", words)
