@@ -1,7 +1,13 @@
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.docker", "tests.support.fleet", "tests.support.sshd", "tests.support.airflow"]
+pytest_plugins = [
+    "tests.support.docker",
+    "tests.support.postgres",
+    "tests.support.fleet",
+    "tests.support.sshd",
+    "tests.support.airflow",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -82,7 +82,7 @@ def _chart(lines: dict[str, list[CaseRow]]) -> plots.Chart:
     points = {label: [_point(row) for row in line] for label, line in lines.items()}
     every = [point for line in points.values() for point in line]
     return plots.Chart(
-        title="latency against throughput, each point marked with its batch size",
+        title="latency against throughput, by batch size",
         x=plots.linear_axis("samples/s", [point.x for point in every]),
         y=plots.value_axis("ms", [point.y for point in every]),
         lines=points,

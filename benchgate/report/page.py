@@ -93,11 +93,11 @@ def _heading(result: Result) -> str:
 
 def _search(result: Result) -> Search | None:
     """A host wrote this detail, so whatever has another shape is passed over."""
-    match result.detail.get("search"):
-        case {"winner": str(winner)} as search:
-            ranking, rejected = search.get("ranking"), search.get("rejected")
-            entries = ranking if isinstance(ranking, list) else []
-            pairs = (entry for entry in entries if isinstance(entry, list) and len(entry) == 2)
-            timed = [(str(name), time) for name, time in pairs if plots.plottable(time)]
-            return Search(winner, timed, rejected if isinstance(rejected, dict) else {})
-    return None
+    search = result.detail.get("search")
+    if not isinstance(search, dict) or not isinstance(search.get("winner"), str):
+        return None
+    ranking, rejected = search.get("ranking"), search.get("rejected")
+    entries = ranking if isinstance(ranking, list) else []
+    pairs = (entry for entry in entries if isinstance(entry, list) and len(entry) == 2)
+    timed = [(str(name), time) for name, time in pairs if plots.plottable(time)]
+    return Search(search["winner"], timed, rejected if isinstance(rejected, dict) else {})

@@ -69,10 +69,12 @@ def value_axis(title: str, values: Sequence[float]) -> Axis:
     """Linear, unless that would flatten the small values."""
     if max(values) < 30 * min(values):
         return linear_axis(title, values)
-    low, high = math.floor(math.log10(min(values))), math.ceil(math.log10(max(values)))
-    powers = range(low, high + 1, math.ceil((high - low + 1) / MAX_TICKS))
-    ticks = [(10.0**power, _tick(10.0**power)) for power in powers]
-    return Axis(f"{title}, log scale", 10.0**low, 10.0**high, ticks, logarithmic=True)
+    powers = range(math.floor(math.log10(min(values))) - 1, math.ceil(math.log10(max(values))) + 2)
+    marks = [factor * 10.0**power for power in powers for factor in (1, 3)]
+    low, high = max(m for m in marks if m <= min(values)), min(m for m in marks if m >= max(values))
+    marks = [mark for mark in marks if low <= mark <= high]
+    ticks = [(mark, _tick(mark)) for mark in marks[:: math.ceil(len(marks) / MAX_TICKS)]]
+    return Axis(f"{title}, log scale", low, high, ticks, logarithmic=True)
 
 
 def sweep_axis(title: str, values: Sequence[float], label: Callable[[float], str]) -> Axis:

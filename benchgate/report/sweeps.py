@@ -27,7 +27,8 @@ class Headline:
 def describe(row: CaseRow, *, without: Collection[str | None] = ()) -> str:
     """A short name for a case among its siblings."""
     words = [_word(axis, value) for axis, value in row.first.params.items() if axis not in without]
-    return ", ".join(filter(None, [row.first.provider, *words, row.conditions]))
+    provider = "" if "provider" in without else row.first.provider
+    return ", ".join(filter(None, [provider, *words, row.conditions]))
 
 
 def _word(axis: str, value: Scalar) -> str:
@@ -37,16 +38,13 @@ def _word(axis: str, value: Scalar) -> str:
 
 
 def constant_axes(rows: Sequence[CaseRow]) -> set[str]:
-    return {
-        axis
-        for axis, value in rows[0].first.params.items()
-        if all(r.first.params.get(axis) == value for r in rows)
-    }
+    return rows[0].first.params.keys() - _axes(rows, ())
 
 
 def headlines(rows: Sequence[CaseRow]) -> list[Headline]:
     """For each subject, the best figure at the largest size: small sizes measure caches and overheads."""
-    subject, size = _subject_axis(rows), _size_axis(rows)
+    named = (axis for axis in _SUBJECT_AXES if axis in rows[0].first.params)
+    subject, size = _subject_axis(rows) or next(named, None), _size_axis(rows)
     found = []
     for label, own in grouped(rows, lambda row: str(row.first.params.get(subject or "", ""))).items():
         largest = max(_size(row, size) for row in own)
@@ -85,6 +83,8 @@ def _chart(title: str, lines: list[list[CaseRow]], size: str) -> plots.Chart:
     rows = [row for line in lines for row in line]
     metric, unit = _kind(rows[0])
     shared = constant_axes(rows)
+    if len(lines) > 1 and len({row.first.provider for row in rows}) == 1:
+        shared.add("provider")
     points = {
         describe(line[0], without={size, *shared}) or metric: [
             _point(row, size) for row in sorted(line, key=lambda row: _size(row, size))

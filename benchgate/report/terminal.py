@@ -24,8 +24,13 @@ MAX_PADDING = 72
 
 
 def print_run(run: Run, console: Console) -> None:
-    title = [f"Run {run.id}", run.name, run.suite, run.level, text.moment(run.time)]
-    _say(console, "  ".join(filter(None, title)), "bold")
+    title = [
+        f"Run {run.id}",
+        run.name,
+        run.suite and f"suite {run.suite}",
+        run.level and f"level {run.level}",
+    ]
+    _say(console, ", ".join(filter(None, [*title, text.moment(run.time)])), "bold")
     for model, rows in grouped(case_rows(run), lambda row: row.first.device_model).items():
         places = list(dict.fromkeys(place(result) for row in rows for result in row.main.results))
         where = f"median of {len(places)} devices" if len(places) > 1 else places[0]
@@ -71,7 +76,7 @@ def _line(row: CaseRow) -> list[str]:
     notes = [f"{row.headline.limit_pct:.1f}% of limit"] if row.headline.limit_pct is not None else []
     notes += [f"{f.first.metric} {text.quantity(f.value, f.first.unit)}" for f in row.others if f.first.gated]
     if worst := row.main.worst:
-        notes.append(f"{place(worst[0])} {worst[1]:+.1f}%")
+        notes.append(f"{place(worst[0])} {text.change(worst[1])}")
     if row.throttled:
         notes.append("throttled")
     return [f"{first.case} {row.conditions}".strip(), first.provider, value, unit, *rate, ", ".join(notes)]

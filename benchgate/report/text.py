@@ -29,6 +29,10 @@ def quantity(value: float, unit: str) -> str:
     return " ".join(scaled(value, unit)).strip()
 
 
+def change(pct: float) -> str:
+    return f"{pct:+.1f}%" if round(pct, 1) else "0.0%"
+
+
 def count(how_many: int, noun: str) -> str:
     plural = noun + ("es" if noun.endswith("ch") else "s")
     return f"{how_many:,} {noun if how_many == 1 else plural}"

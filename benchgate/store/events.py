@@ -38,6 +38,8 @@ def parse(log: bytes) -> list[tuple[float, Event]]:
 
 def read(content: bytes) -> Log:
     log = Log()
+    if len(content) > MAX_LOG_BYTES:
+        log.damage.append(f"it is over {MAX_LOG_BYTES // 2**20} MiB")
     expected = 0
     for number, line in enumerate(_whole_lines(content), start=1):
         if len(log.damage) >= MAX_DAMAGED_LINES:

@@ -21,12 +21,12 @@ def read(
     connection: sa.Connection, until: str | None, window: int, keys: Collection[str] | None
 ) -> pd.DataFrame:
     chosen = _window(connection, until, window)
-    query = sa.select(_hosts.c["pk", "run_pk", "name"]).order_by(_hosts.c.pk)
+    query = sa.select(*_hosts.c["pk", "run_pk", "name"]).order_by(_hosts.c.pk)
     hosts = _frame(connection, query, _hosts.c.run_pk, [run.pk for run in chosen]).set_index("pk")
     wanted = None if keys is None else _series_with_keys(connection, keys)
     values = _values(connection, hosts.index.tolist(), wanted)
 
-    query = sa.select(_series.c["pk", "key"], *_series.c[tuple(_DESCRIPTION)]).where(_series.c.gated)
+    query = sa.select(*_series.c["pk", "key"], *_series.c[tuple(_DESCRIPTION)]).where(_series.c.gated)
     series = _frame(connection, query, _series.c.pk, values["series_pk"].unique().tolist()).set_index("pk")
     values = values[values["series_pk"].isin(series.index)]
     host_at = hosts.index.get_indexer(pd.Index(values["host_pk"]))
@@ -64,7 +64,7 @@ def _series_with_keys(connection: sa.Connection, keys: Collection[str]) -> list[
 
 def _values(connection: sa.Connection, host_pks: list[int], series_pks: list[int] | None) -> pd.DataFrame:
     gated = sa.exists().where(_series.c.pk == _results.c.series_pk, _series.c.gated)
-    query = sa.select(_results.c["host_pk", "series_pk", "device", "value"])
+    query = sa.select(*_results.c["host_pk", "series_pk", "position", "device", "value"])
     query = query.where(_results.c.value.is_not(None))
     few = series_pks is not None and len(series_pks) <= _MAX_SEEKS
     query = query.where(_results.c.series_pk.in_(series_pks or ()) if few else gated)
@@ -72,6 +72,7 @@ def _values(connection: sa.Connection, host_pks: list[int], series_pks: list[int
     pieces = []
     for start in range(0, len(host_pks) or 1, _HOSTS_A_QUERY):
         piece = _frame(connection, query, _results.c.host_pk, host_pks[start : start + _HOSTS_A_QUERY])
+        piece = piece.sort_values(["host_pk", "position"]).drop(columns="position")
         piece = piece.astype({"host_pk": "int32", "series_pk": "int32", "device": "str", "value": float})
         pieces.append(piece if series_pks is None else piece[piece["series_pk"].isin(series_pks)])
     return pd.concat(pieces, ignore_index=True)

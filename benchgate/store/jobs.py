@@ -38,12 +38,13 @@ class Upload:
     content: bytes
     compressed: bytes
     log: events.Log
-    too_large: bool
 
     @classmethod
     def of(cls, log: bytes) -> "Upload":
-        content = log[: log.rfind(b"\n", 0, events.MAX_LOG_BYTES) + 1]
-        return cls(content, zlib.compress(content, 3), events.read(content), len(log) > events.MAX_LOG_BYTES)
+        # One byte past the limit is kept, so that every later reading sees that the log was too large.
+        end = events.MAX_LOG_BYTES + 1 if len(log) > events.MAX_LOG_BYTES else log.rfind(b"\n") + 1
+        content = log[:end]
+        return cls(content, zlib.compress(content, 3), events.read(content))
 
 
 def add(connection: sa.Connection, run_pk: int, name: str, job: Job, round: int, image: str) -> None:
@@ -95,8 +96,8 @@ def record(connection: sa.Connection, job_id: str, upload: Upload, image_digest:
     if changes:
         _update(connection, job_id, changes)
         _refold(connection, job.host_pk, parsed)
-    if upload.too_large:
-        close(connection, job_id, "failed", f"the job's log is over {events.MAX_LOG_BYTES // 2**20} MiB")
+    if len(upload.content) > events.MAX_LOG_BYTES:
+        close(connection, job_id, "failed", "")
 
 
 def close(connection: sa.Connection, job_id: str, state: HostState, reason: str) -> None:
@@ -170,7 +171,9 @@ def _audits(
 
 def _refold(connection: sa.Connection, host_pk: int, parsed: Mapping[str, events.Log] | None = None) -> None:
     """Make the host's record and results those that its logs give. The caller holds the host."""
-    name, image = connection.execute(sa.select(_hosts.c["name", "image"]).where(_hosts.c.pk == host_pk)).one()
+    name, image = connection.execute(
+        sa.select(*_hosts.c["name", "image"]).where(_hosts.c.pk == host_pk)
+    ).one()
     rows = _of_host(connection, host_pk)
     audits = _audits(connection, rows, parsed or {})
     if audits is None:

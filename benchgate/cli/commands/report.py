@@ -10,9 +10,7 @@ def command(
     source: Annotated[str, typer.Argument(help=SOURCE_HELP)] = "latest",
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output", "-o", dir_okay=False, help="Write it here, not in the state folder."
-        ),
+        typer.Option("--output", "-o", dir_okay=False, help="Write it here, not in the state folder."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

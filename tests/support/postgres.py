@@ -1,0 +1,133 @@
+"""A private PostgreSQL on loopback, and a store on each of the two databases."""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from benchgate.store import Store
+
+PASSWORD = "pg-secret-for-tests"
+
+
+@dataclass(frozen=True)
+class Postgres:
+    port: int
+
+    def url(self):
+        return f"postgresql://bench:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+
+    def connect(self):
+        import psycopg
+
+        return psycopg.connect(self.url(), autocommit=True)
+
+    def empty_url(self):
+        """Leads to a schema of its own, which is far quicker to make than a database."""
+        name = f"test_{uuid.uuid4().hex}"
+        with self.connect() as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url()}?options=-csearch_path%3D{name}"
+
+
+def programs():
+    """The folder of `initdb`, which Debian keeps off the PATH."""
+    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
+    return next((Path(path).resolve().parent for path in found if path), None)
+
+
+@contextlib.contextmanager
+def serving():
+    # PostgreSQL refuses to run as root, and another user cannot reach into pytest's folders.
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(prefix="bg-postgres-") as name, socket.socket() as probe:
+        folder = Path(name)
+        (folder / "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+            shutil.chown(folder / "password", user)
+        options = [
+            "-U",
+            "bench",
+            "--pwfile=password",
+            "-A",
+            "scram-sha-256",
+            "-E",
+            "UTF8",
+            "--locale=C",
+            "-N",
+        ]
+        subprocess.run(
+            [programs() / "initdb", *options, "data"],
+            cwd=folder,
+            user=user,
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+        probe.bind(("127.0.0.1", 0))
+        server = Postgres(probe.getsockname()[1])
+        probe.close()
+        command = [
+            programs() / "postgres",
+            "-D",
+            "data",
+            "-F",
+            "-h",
+            "127.0.0.1",
+            "-k",
+            "",
+            f"-p{server.port}",
+        ]
+        with (
+            (folder / "log").open("w") as log,
+            subprocess.Popen(command, cwd=folder, user=user, stderr=log) as process,
+        ):
+            try:
+                _await(server, process, folder / "log")
+                yield server
+            finally:
+                process.send_signal(signal.SIGQUIT)
+
+
+def _await(server, process, log):
+    import psycopg
+
+    deadline = time.monotonic() + 120
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(psycopg.OperationalError), server.connect():
+            return
+        time.sleep(0.05)
+    raise RuntimeError(f"PostgreSQL did not start: {log.read_text()}")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if programs() is None or importlib.util.find_spec("psycopg") is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs PostgreSQL and psycopg")
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+def database_url(request, home):
+    if request.param == "sqlite":
+        return f"sqlite:///{home / 'benchgate.db'}"
+    return request.getfixturevalue("postgres").empty_url()
+
+
+@pytest.fixture
+def store(database_url, monkeypatch):
+    """A test that takes it runs on both databases. Commands use the same one."""
+    monkeypatch.setenv("BENCHGATE_DB", database_url)
+    with Store.open() as opened:
+        yield opened
