@@ -33,6 +33,8 @@ class Workload:
     # The largest error of an element, relative to its size plus the reference's RMS. By default it
     # follows from the output's type; 0 demands equality.
     tolerance: float | None = None
+    # Also give the largest error as the metric `output_error`, so that it has a history.
+    error_metric: bool = False
     # Set when `run` changes its inputs or returns a view of them: only its first output is then checked.
     in_place: bool = False
 

@@ -7,3 +7,5 @@ benchmarks:
     set: {direction: [h2d, d2h], memory: pinned, engine: dma, bytes: [64KiB, 1MiB, 16MiB]}
   - gemm
   - kernel_launch
+  - name: inference
+    set: {model: resnet50, provider: onnxruntime}

@@ -12,7 +12,7 @@ from benchgate_runner.harness.verify import Checker
 from benchgate_runner.protocol import Device, Metric, Options, Scalar
 from benchgate_runner.workload import Candidates, Run, Workload
 
-# A 99th percentile needs about this many.
+# A 99th percentile needs about this many, and is given more time to get them than a median.
 _LATENCY_SAMPLES = 100
 
 
@@ -58,6 +58,8 @@ def measure(
     # Some faults show only once the device is warm, or once state has built up.
     if not workload.in_place:
         detail["error"] = max(detail["error"], checker.check(run))
+    if workload.error_metric:
+        metrics.append(Metric("output_error", "ratio", "lower", detail["error"], gated=False))
     conditions: dict[str, Scalar] = {"cache": "hot"} if device.kind == "gpu" and not timer.cold else {}
     return Measurement((*metrics, *workload.metrics), timer.name, conditions, detail)
 
@@ -65,5 +67,7 @@ def measure(
 def _latencies(run: Run, workload: Workload, device: Device, options: Options) -> list[float]:
     clock = make_timer(replace(workload, timer="host"), device, options)
     clock.warm_up(run, 3)
-    enough = replace(options, min_samples=max(options.min_samples, _LATENCY_SAMPLES))
+    enough = replace(
+        options, min_samples=max(options.min_samples, _LATENCY_SAMPLES), duration_s=5 * options.duration_s
+    )
     return sampling.collect(lambda count: clock.sample(run, count), enough, clock.resolution_us)

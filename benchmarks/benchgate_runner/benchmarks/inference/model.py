@@ -1,0 +1,161 @@
+"""The model of a case: its ONNX graph in each precision, its inputs, and the right answer."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import struct
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from benchgate_runner.benchmarks.inference import feeds, zoo
+from benchgate_runner.benchmarks.inference.feeds import Arrays
+from benchgate_runner.benchmarks.inference.outline import ModelError, Outline, read_outline
+from benchgate_runner.benchmarks.inference.settings import Settings
+from benchgate_runner.caching import cached_bytes
+from benchgate_runner.errors import Unsupported
+from benchgate_runner.inputs import Inputs
+
+# A user's file stays a path, so that its external data is found.
+Graph = bytes | Path
+
+_SECONDS = struct.Struct("<d")
+_CALIBRATION_BATCH = 8
+
+
+class Model:
+    def __init__(self, inputs: Inputs, settings: Settings) -> None:
+        self._inputs = inputs
+        self._settings = settings
+        self.name = settings.model
+        self.built_in = self.name in zoo.MODELS and self.name not in inputs.files
+        # What this case had to make, because the cache lacked it.
+        self.built: list[str] = []
+
+    def file(self, name: str) -> Path:
+        if name not in self._inputs.files:
+            raise ModelError(f"there is no file {name}")
+        return self._inputs.files[name]
+
+    def identify(self, name: str) -> str:
+        """Stands for a file's content: its folder is named by a hash of it and of its external data."""
+        return name and f"{self.file(name).parent.name}/{name}"
+
+    def cached(self, what: str, key: object, build: Callable[[], bytes]) -> tuple[bytes, float]:
+        """Something made from this model, and the seconds that making it took, whenever that was."""
+
+        def timed() -> bytes:
+            started = time.perf_counter()
+            content = build()
+            self.built.append(what)
+            return content + _SECONDS.pack(time.perf_counter() - started)
+
+        stored = cached_bytes(self._inputs.cache / "inference" / what, [self.key, key], timed)
+        return stored[: -_SECONDS.size], _SECONDS.unpack(stored[-_SECONDS.size :])[0]
+
+    def folder(self, what: str, key: object) -> Path:
+        """For a library that keeps files of its own about this model."""
+        name = hashlib.sha256(json.dumps([self.key, key], sort_keys=True).encode()).hexdigest()
+        folder = self._inputs.cache / "inference" / what / name
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    @property
+    def key(self) -> object:
+        return [self.name, zoo.REVISION] if self.built_in else self.identify(self.name)
+
+    @cached_property
+    def outline(self) -> Outline:
+        return zoo.MODELS[self.name].outline if self.built_in else read_outline(self.file(self.name))
+
+    @property
+    def _is_bare(self) -> bool:
+        """A prebuilt engine with inputs and answers needs no ONNX file: `model` is then only its name."""
+        return all((self._settings.prebuilt, self._settings.data, self._settings.reference))
+
+    def original(self) -> Graph:
+        if self.built_in:
+            return self.cached("export", None, lambda: zoo.export(self.name))[0]
+        return self.file(self.name)
+
+    def graph(self, precision: str) -> Graph:
+        """The model with that precision written into it."""
+        own = self.outline.precision
+        if own == ("fp32" if precision == "tf32" else precision):
+            return self.original()
+        if own != "fp32":
+            raise Unsupported(f"{self.name} is already in {own}: set `precision: {own}`")
+
+        def convert() -> bytes:
+            from benchgate_runner.benchmarks.inference import conversion
+
+            if precision in ("int8", "fp8"):
+                return conversion.quantized(self.original(), precision, self._calibration())
+            return conversion.halved(self.original(), precision)
+
+        return self.cached("conversion", self.graph_key(precision), convert)[0]
+
+    def graph_key(self, precision: str) -> object:
+        """All that `graph` depends on, beside the model."""
+        if precision not in ("int8", "fp8"):
+            return precision
+        settings = self._settings
+        samples = self.identify(settings.calibration or settings.data)
+        return [precision, samples or [settings.sequence, settings.shapes]]
+
+    def _calibration(self) -> list[Arrays]:
+        tensors = self.outline.inputs
+        fixed = next((t.shape[0] for t in tensors if t.shape and isinstance(t.shape[0], int)), None)
+        batch = fixed or _CALIBRATION_BATCH
+        if name := self._settings.calibration or self._settings.data:
+            arrays = feeds.load(self.file(name))
+            count = feeds.sample_count(arrays)
+            return [
+                feeds.conform(feeds.take(arrays, count, i, batch), tensors) for i in range(0, count, batch)
+            ]
+        # Seeds that no case can have, so that it is not checked on what it was calibrated with.
+        return [feeds.seeded(tensors, replace(self._settings, batch=batch), 2**32 + i) for i in range(2)]
+
+    @cached_property
+    def _data(self) -> Arrays:
+        return feeds.load(self.file(self._settings.data))
+
+    def _batch_of(self, arrays: Arrays) -> Arrays:
+        return feeds.take(arrays, feeds.sample_count(self._data), 0, self._settings.batch)
+
+    @cached_property
+    def feeds(self) -> Arrays:
+        if self._is_bare:
+            return self._batch_of(self._data)
+        if self._settings.data:
+            return feeds.conform(self._batch_of(self._data), self.outline.inputs)
+        arrays = feeds.seeded(self.outline.inputs, self._settings, self._inputs.seed)
+        if (count := feeds.sample_count(arrays)) != self._settings.batch:
+            raise Unsupported(f"the batch of {self.name} is fixed at {count}: set `batch: {count}`")
+        return arrays
+
+    @cached_property
+    def expected(self) -> Arrays:
+        """The user's answers, or else those of the unoptimised original on the CPU."""
+        if not self._settings.reference:
+            digests = {name: [a.shape, hashlib.sha256(a.data).hexdigest()] for name, a in self.feeds.items()}
+            key = [digests, self.identify(self._settings.library)]
+            return feeds.unpack(self.cached("reference", key, self._compute_reference)[0])
+        if not self._settings.data:
+            raise ModelError("`reference` needs `data`: the inputs that gave those outputs")
+        arrays = self._batch_of(feeds.load(self.file(self._settings.reference)))
+        if not self._is_bare:
+            feeds.require_same(self._settings.reference, arrays, [t.name for t in self.outline.outputs])
+        return arrays
+
+    def _compute_reference(self) -> bytes:
+        try:
+            from benchgate_runner.benchmarks.inference import on_onnxruntime
+        except ModuleNotFoundError as error:
+            raise Unsupported(
+                f"nothing to check the output against: install {error.name}, or give `data` and `reference`"
+            ) from None
+        return feeds.pack(on_onnxruntime.reference(self, self._settings))

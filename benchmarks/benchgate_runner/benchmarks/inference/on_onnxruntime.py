@@ -1,0 +1,219 @@
+"""ONNX Runtime, with bound inputs and outputs, and no falling back to the CPU in silence."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+from benchgate_runner.benchmarks.inference import cuda
+from benchgate_runner.benchmarks.inference.feeds import Arrays
+from benchgate_runner.benchmarks.inference.model import Graph, Model
+from benchgate_runner.benchmarks.inference.outline import ModelError
+from benchgate_runner.benchmarks.inference.prepared import Prepared
+from benchgate_runner.benchmarks.inference.settings import Settings, parse_pairs
+from benchgate_runner.errors import Unmeasurable, Unsupported
+from benchgate_runner.host.libraries import versions
+from benchgate_runner.inputs import Inputs
+
+_CPU, _CUDA, _TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
+# Each with the maker of its device; the first for a maker is its default.
+_BACKENDS = {
+    "cpu": (_CPU, None),
+    "cuda": (_CUDA, "NVIDIA"),
+    "tensorrt": (_TENSORRT, "NVIDIA"),
+    "migraphx": ("MIGraphXExecutionProvider", "AMD"),
+}
+_LEVELS = ["ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL"]
+# These steer from the host, or copy from its memory, so a replay would not repeat them.
+_UNCAPTURABLE = {"If", "Loop", "Scan", "NonZero", "NonMaxSuppression", "LSTM", "GRU", "RNN"}
+_NO_SUCH_OPERATOR = (
+    "is not a registered function/op",
+    "No Op registered",
+    "Could not find an implementation",
+)
+
+Providers = list[tuple[str, dict[str, str]]]
+
+
+def prepare(inputs: Inputs, model: Model, settings: Settings) -> Prepared:
+    backend = _backend(inputs, settings)
+    _require_precision(backend, model, settings.precision)
+    graph = model.graph(settings.precision)
+    outputs = {t.name: (model.expected[t.name].shape, t.dtype) for t in model.outline.outputs}
+    if backend in (_CUDA, _TENSORRT):
+        return _on_nvidia(
+            inputs, model, settings, backend, graph, cuda.Lane(model.feeds, outputs, inputs.cleanup)
+        )
+
+    started = time.perf_counter()
+    session = _open(graph, model, settings, [(backend, parse_pairs(settings.provider_options))])
+    build_s = time.perf_counter() - started
+    binding, results = session.io_binding(), {name: np.empty(*layout) for name, layout in outputs.items()}
+    for name, array in model.feeds.items():
+        # On a GPU, binding copies the array there.
+        binding.bind_cpu_input(name, array)
+    for name, array in results.items():
+        binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+
+    def run() -> list[Arrays]:
+        session.run_with_iobinding(binding)
+        return [results]
+
+    detail = _placement(session, backend, settings)
+    return Prepared(run, lambda: session.run(None, model.feeds), build_s, timer="host", detail=detail)
+
+
+def _on_nvidia(
+    inputs: Inputs, model: Model, settings: Settings, backend: str, graph: Graph, lane: cuda.Lane
+) -> Prepared:
+    onnxruntime.preload_dlls()
+    # A node on the CPU cannot be part of a graph.
+    captured = (
+        settings.cuda_graph and not settings.cpu_fallback and not model.outline.operators & _UNCAPTURABLE
+    )
+    started = time.perf_counter()
+    session = _open(
+        graph, model, settings, _nvidia_providers(inputs, model, settings, backend, lane, captured)
+    )
+    detail = {**_placement(session, backend, settings), "cuda_graph": captured}
+    binding, options = session.io_binding(), onnxruntime.RunOptions()
+    options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+    for bind, arrays in ((binding.bind_input, lane.inputs), (binding.bind_output, lane.outputs)):
+        for name, array in arrays.items():
+            bind(name, "cuda", 0, array.dtype, array.shape, array.address)
+
+    def run() -> Any:
+        session.run_with_iobinding(binding, options)
+        return [lane.outputs]
+
+    # The first run chooses algorithms and captures the graph, which is part of the build.
+    run()
+    return Prepared(
+        run, lane.with_transfers(run), time.perf_counter() - started, stream=lane.stream, detail=detail
+    )
+
+
+def _nvidia_providers(
+    inputs: Inputs, model: Model, settings: Settings, backend: str, lane: cuda.Lane, captured: bool
+) -> Providers:
+    stream, own = {"user_compute_stream": str(lane.stream)}, parse_pairs(settings.provider_options)
+    plain = {**stream, "use_tf32": str(int(settings.precision == "tf32"))}
+    if backend == _CUDA:
+        # Channels last is what tensor cores want, and plain fp32 does not use them.
+        layout = {"prefer_nhwc": str(int(settings.precision != "fp32"))}
+        return [(_CUDA, {**plain, **layout, "enable_cuda_graph": str(int(captured)), **own})]
+    flags = {
+        "trt_fp16_enable": settings.precision in ("fp16", "int8", "fp8"),
+        "trt_bf16_enable": settings.precision == "bf16",
+        "trt_int8_enable": settings.precision == "int8",
+        "trt_cuda_graph_enable": captured,
+        "trt_engine_cache_enable": True,
+    }
+    # Its own cache would reuse an engine for other weights or options.
+    key = [_TENSORRT, model.graph_key(settings.precision), own, {n: a.shape for n, a in model.feeds.items()}]
+    folder = model.folder("onnxruntime", [key, inputs.device.model, versions()])
+    options = {
+        **stream,
+        **{flag: "True" for flag, on in flags.items() if on},
+        "trt_engine_cache_path": str(folder),
+    }
+    return [(_TENSORRT, {**options, **own}), (_CUDA, plain)]
+
+
+def reference(model: Model, settings: Settings) -> Arrays:
+    plain = replace(settings, optimization_level=0)
+    session = _open(model.original(), model, plain, [(_CPU, {})])
+    names = [output.name for output in session.get_outputs()]
+    arrays = dict(zip(names, session.run(names, model.feeds), strict=True))
+    if other := [name for name, a in arrays.items() if not isinstance(a, np.ndarray) or a.dtype.hasobject]:
+        raise Unsupported(f"the output {other[0]} is no array of numbers")
+    return arrays
+
+
+def _backend(inputs: Inputs, settings: Settings) -> str:
+    vendor = inputs.device.properties.get("vendor")
+    default = next(entry for entry in _BACKENDS.values() if entry[1] == vendor)
+    backend, maker = _BACKENDS.get(settings.execution_provider, default)
+    if maker:
+        inputs.require_gpu(maker)
+    elif vendor:
+        raise Unsupported("the CPU execution provider does not use a GPU: give this host `devices: cpu`")
+    if backend not in onnxruntime.get_available_providers():
+        package = "onnxruntime-gpu" if maker == "NVIDIA" else "onnxruntime-migraphx"
+        raise Unsupported(f"this build of ONNX Runtime has no {backend}: install {package} in its place")
+    return backend
+
+
+def _require_precision(backend: str, model: Model, precision: str) -> None:
+    """Elsewhere ONNX Runtime would compute in another type than the case's name says."""
+    offered = {
+        _CPU: ("fp32", "int8"),
+        _CUDA: ("fp32", "tf32", "fp16"),
+        _TENSORRT: ("tf32", "fp16", "bf16", "int8", "fp8"),
+    }.get(backend, ("fp32", "fp16", "int8"))
+    if precision not in offered and (precision == "fp32" or precision != model.outline.precision):
+        raise Unsupported(f"the {backend} computes in {', '.join(offered)}, not in {precision}")
+
+
+def _open(graph: Graph, model: Model, settings: Settings, providers: Providers) -> Any:
+    backend = providers[0][0]
+    try:
+        session = onnxruntime.InferenceSession(
+            graph, _session_options(model, settings, backend), providers, enable_fallback=False
+        )
+    except (native.Fail, native.InvalidGraph, native.NotImplemented, RuntimeError) as error:
+        if any(sign in str(error) for sign in _NO_SUCH_OPERATOR):
+            raise Unsupported(f"ONNX Runtime lacks an operator of {model.name}: {error}") from None
+        if "install TensorRT libraries" in str(error):
+            raise Unsupported(f"the {backend} needs TensorRT's libraries, and cannot load them") from None
+        if "graph capture" in str(error):
+            raise ModelError(f"{error} Set `cuda_graph: false`, or `cpu_fallback: true`.") from None
+        raise
+    session.disable_fallback()
+    if session.get_providers()[0] != backend:
+        raise Unmeasurable(f"the {backend} failed to load; the device's log names the library or the option")
+    return session
+
+
+def _session_options(model: Model, settings: Settings, backend: str) -> Any:
+    options = onnxruntime.SessionOptions()
+    if settings.optimization_level >= len(_LEVELS):
+        raise Unsupported(f"ONNX Runtime's highest optimization_level is {len(_LEVELS) - 1}")
+    options.graph_optimization_level = getattr(
+        onnxruntime.GraphOptimizationLevel, _LEVELS[settings.optimization_level]
+    )
+    if settings.library:
+        options.register_custom_ops_library(str(model.file(settings.library)))
+    # With fixed sizes, the arithmetic on shapes is folded away instead of being left to the CPU.
+    for tensor in model.outline.inputs:
+        for axis, size in zip(tensor.shape, model.feeds[tensor.name].shape, strict=False):
+            if axis and isinstance(axis, str):
+                options.add_free_dimension_override_by_name(axis, size)
+    if backend != _CPU:
+        options.intra_op_num_threads = 0 if settings.cpu_fallback else 1
+        if hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        elif settings.cpu_fallback:
+            raise Unsupported("ONNX Runtime before 1.24 cannot say which nodes fall back to the CPU")
+        else:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    return options
+
+
+def _placement(session: Any, backend: str, settings: Settings) -> dict[str, Any]:
+    """The operators that another execution provider took, counted by that provider."""
+    strays: dict[str, Counter[str]] = {}
+    if backend != _CPU and hasattr(session, "get_provider_graph_assignment_info"):
+        for part in session.get_provider_graph_assignment_info():
+            if part.ep_name != backend:
+                strays.setdefault(part.ep_name, Counter()).update(node.op_type for node in part.get_nodes())
+    if _CPU in strays and not settings.cpu_fallback:
+        nodes = ", ".join(f"{count} {operator}" for operator, count in strays[_CPU].most_common())
+        raise Unmeasurable(f"nodes fell back to the CPU: {nodes}. Set `cpu_fallback: true` to measure it so")
+    return {"execution_provider": backend, "fallback": {name: dict(nodes) for name, nodes in strays.items()}}

@@ -1,0 +1,24 @@
+"""What a provider hands back: a model that is ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchgate_runner.protocol import Timer
+from benchgate_runner.workload import Run
+
+
+@dataclass(frozen=True)
+class Prepared:
+    # Queues the model on inputs that are on the device. It returns a list with one dict of outputs, by
+    # name, for each stream.
+    run: Run
+    # The same from the host's memory to the host's memory.
+    run_with_transfers: Run
+    build_s: float
+    timer: Timer = "events"
+    stream: int = 0
+    output: Callable[[Any], Any] | None = None
+    detail: dict[str, Any] = field(default_factory=dict)
