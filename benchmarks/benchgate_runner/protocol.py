@@ -59,7 +59,7 @@ class Options:
     seed: int = 0
     min_samples: int = 10
     max_samples: int = 200
-    duration_s: float = 0.5
+    duration_s: float = 0.2
     steady_pct: float = 0.2
     timeout_s: float = 600.0
 

@@ -25,10 +25,7 @@ def kernel_launch(inputs: Inputs, mode: Mode) -> Workload:
     source, out = inputs.random(count), inputs.empty(count)
     stream = torch.cuda.Stream()
     kernels = [
-        module.bind(
-            "pass_on", 1, 1, out.data_ptr() + 4 * i, source.data_ptr() + 4 * i, stream=stream.cuda_stream
-        )
-        for i in range(count)
+        module.bind("pass_on", 1, 1, out[i], source[i], stream=stream.cuda_stream) for i in range(count)
     ]
 
     def launch_all() -> None:

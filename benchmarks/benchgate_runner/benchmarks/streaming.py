@@ -18,6 +18,7 @@ _KERNELS = r"""
 typedef unsigned long long Index;
 
 // A block takes tiles of UNROLL vectors a thread, and issues all of a tile's loads before its first store.
+// Streaming hints (__ldcs, __stcs) cost up to 3% here: they leave the L2 to whatever was in it before.
 template <int UNROLL, class Load, class Store>
 __device__ __forceinline__ void stream(Index count, Load load, Store store) {
     const Index tile = (Index)blockDim.x * UNROLL;
@@ -39,7 +40,7 @@ template <int UNROLL>
 __device__ __forceinline__ void read(unsigned* sums, const float4* in, Index count) {
     __shared__ unsigned warp_sums[32];
     unsigned sum = 0;
-    stream<UNROLL>(count, [=](Index i) { return __ldcs(in + i); }, [&](Index, float4 v) {
+    stream<UNROLL>(count, [=](Index i) { return in[i]; }, [&](Index, float4 v) {
         sum += __float_as_uint(v.x) + __float_as_uint(v.y) + __float_as_uint(v.z) + __float_as_uint(v.w);
     });
     for (int lanes = 16; lanes; lanes /= 2) sum += __shfl_down_sync(~0u, sum, lanes);
@@ -51,7 +52,7 @@ __device__ __forceinline__ void read(unsigned* sums, const float4* in, Index cou
     }
 }
 
-#define STORE [=](Index i, float4 v) { __stcs(out + i, v); }
+#define STORE [=](Index i, float4 v) { out[i] = v; }
 #define KERNEL extern "C" __global__ void __launch_bounds__(1024)
 #define KERNELS(U) \
 KERNEL read_##U(unsigned* sums, const float4* in, Index count) { read<U>(sums, in, count); } \
@@ -59,11 +60,11 @@ KERNEL write_##U(float4* out, float s, Index count) { \
     stream<U>(count, [=](Index) { return make_float4(s, s, s, s); }, STORE); \
 } \
 KERNEL copy_##U(float4* out, const float4* in, Index count) { \
-    stream<U>(count, [=](Index i) { return __ldcs(in + i); }, STORE); \
+    stream<U>(count, [=](Index i) { return in[i]; }, STORE); \
 } \
 KERNEL triad_##U(float4* out, const float4* a, const float4* b, float s, Index count) { \
     stream<U>(count, [=](Index i) { \
-        const float4 x = __ldcs(a + i), y = __ldcs(b + i); \
+        const float4 x = a[i], y = b[i]; \
         return make_float4(x.x + s * y.x, x.y + s * y.y, x.z + s * y.z, x.w + s * y.w); \
     }, STORE); \
 }
@@ -79,10 +80,9 @@ class Shape(NamedTuple):
 
     def bind(self, inputs: Inputs, kernel: str, *arguments: Any, stream: int = 0) -> Callable[[], None]:
         """A call that launches `kernel` on these tensors and scalars."""
-        values = [value if isinstance(value, float) else value.data_ptr() for value in arguments]
         module = compile_module(inputs, SOURCE)
         return module.bind(
-            f"{kernel}_{self.unroll}", self.grid, self.block, *values, self.vectors, stream=stream
+            f"{kernel}_{self.unroll}", self.grid, self.block, *arguments, self.vectors, stream=stream
         )
 
 

@@ -105,9 +105,7 @@ def _place(inputs: Inputs, original: Any, where: str, memory: Memory) -> Any:
 
 
 def _by_driver(to: Any, source: Any, stream: Any) -> Callable[[], None]:
-    return functools.partial(
-        driver.copy_async, to.data_ptr(), source.data_ptr(), source.nbytes, stream.cuda_stream
-    )
+    return lambda: driver.copy_async(to.data_ptr(), source.data_ptr(), source.nbytes, stream.cuda_stream)
 
 
 def _by_torch(torch: Any, to: Any, source: Any, stream: Any) -> Callable[[], None]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_float, c_int, c_uint64, c_void_p
 from typing import Any
 
@@ -78,15 +78,28 @@ class Module:
     def __init__(self, image: bytes) -> None:
         self._handle = fetch("cuModuleLoadData", c_char_p(image))
 
-    def bind(
-        self, kernel: str, grid: int, block: int, *arguments: Any, stream: int = 0
-    ) -> Callable[[], None]:
-        """A call that launches the kernel. An int or an address is passed in 64 bits, a float in 32."""
+    def bind(self, kernel: str, grid: int, block: int, *arguments: Any, stream: int = 0) -> Launch:
+        """Arguments are tensors, ints (passed in 64 bits) and floats (in 32)."""
         function = fetch("cuModuleGetFunction", self._handle, kernel.encode())
-        values = [c_float(value) if isinstance(value, float) else c_uint64(value) for value in arguments]
-        # Casting a pointer keeps its value alive for as long as the array is.
-        pointers = (c_void_p * len(values))(
-            *(ctypes.cast(ctypes.pointer(value), c_void_p) for value in values)
-        )
-        launch = (function, grid, 1, 1, block, 1, 1, 0, c_void_p(stream), pointers, None)
-        return functools.partial(call, "cuLaunchKernel", *launch)
+        return Launch(function, grid, block, arguments, stream)
+
+
+class Launch:
+    """Call it to launch a kernel. It keeps its tensors alive, which their bare addresses would not."""
+
+    def __init__(
+        self, function: c_void_p, grid: int, block: int, arguments: Sequence[Any], stream: int
+    ) -> None:
+        self._arguments = arguments
+        self._values = [_c_value(argument) for argument in arguments]
+        pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
+        self._launch = (function, grid, 1, 1, block, 1, 1, 0, c_void_p(stream), pointers, None)
+
+    def __call__(self) -> None:
+        call("cuLaunchKernel", *self._launch)
+
+
+def _c_value(argument: Any) -> c_float | c_uint64:
+    if isinstance(argument, float):
+        return c_float(argument)
+    return c_uint64(argument if isinstance(argument, int) else argument.data_ptr())

@@ -45,6 +45,16 @@ def readable(array: Any) -> Any:
     return array.detach() if _is_tensor(array) else np.asarray(array)
 
 
+def overlap(first: Any, second: Any) -> bool:
+    if _is_tensor(first) and _is_tensor(second):
+        return bool(first.numel() and first.data_ptr() == second.data_ptr())
+    return (
+        isinstance(first, np.ndarray)
+        and isinstance(second, np.ndarray)
+        and np.may_share_memory(first, second)
+    )
+
+
 def type_name(array: Any) -> str:
     return str(array.dtype).removeprefix("torch.")
 

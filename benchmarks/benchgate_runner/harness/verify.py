@@ -54,6 +54,8 @@ class Checker:
         expected = self._expected[name]
         if tuple(actual.shape) != tuple(expected.shape):
             raise Incorrect(f"{name} has shape {tuple(actual.shape)}, the reference {tuple(expected.shape)}")
+        if arrays.overlap(actual, expected):
+            raise Incorrect(f"{name} and the reference are the same memory, so the check could not fail")
         tolerance = self._workload.tolerance
         if tolerance is None:
             tolerance = _TOLERANCES.get(arrays.type_name(actual), 0.0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import faulthandler
 import multiprocessing
 import os
@@ -17,8 +16,6 @@ from typing import Any
 # A forked child starts with its parent's imports done. Elsewhere fork is missing or unsafe.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
-_PR_SET_PDEATHSIG = 1
-
 
 class Died(Exception):
     """The child ended without answering."""
@@ -30,7 +27,7 @@ class Child:
         context: Any = multiprocessing.get_context(START_METHOD)
         self.pipe, theirs = context.Pipe()
         self._log = log
-        self._process = context.Process(target=_main, args=(body, theirs, arguments, log, os.getpid()))
+        self._process = context.Process(target=_main, args=(body, theirs, arguments, log))
         self._process.start()
         theirs.close()
 
@@ -70,13 +67,10 @@ def _ending(code: int | None) -> str:
     return f"was killed by {name} ({cause})"
 
 
-def _main(body: Callable[..., None], pipe: Connection, arguments: Any, log: Path, parent: int) -> None:
+def _main(body: Callable[..., None], pipe: Connection, arguments: Any, log: Path) -> None:
     if sys.platform != "win32":
         os.setpgid(0, 0)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            return
+    _end_group_with_parent()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     with log.open("ab") as output:
         os.dup2(output.fileno(), 1)
@@ -84,3 +78,16 @@ def _main(body: Callable[..., None], pipe: Connection, arguments: Any, log: Path
     sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
     faulthandler.enable()
     body(pipe, *arguments)
+
+
+def _end_group_with_parent() -> None:
+    """Have Linux kill this whole process group when the pipe that only the parent holds open closes."""
+    parent = multiprocessing.parent_process()
+    if sys.platform == "linux" and parent is not None:
+        import fcntl
+
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+        if not parent.is_alive():
+            sys.exit()

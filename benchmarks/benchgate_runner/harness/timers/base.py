@@ -10,6 +10,9 @@ from typing import ClassVar
 from benchgate_runner.protocol import Device
 from benchgate_runner.workload import Run, Workload
 
+# Work that runs much longer than this meets the power cap within one sample, rested or not.
+_LONGEST_REST_S = 0.005
+
 
 class Timer(ABC):
     """Enter it, warm a run up, then sample that run."""
@@ -38,7 +41,7 @@ class Timer(ABC):
             run()
             queueing.append(time.perf_counter() - started)
             self.synchronize()
-            self._rest_s = self._workload.rest * (time.perf_counter() - started)
+            self._rest_s = min(self._workload.rest * (time.perf_counter() - started), _LONGEST_REST_S)
             self._rest()
         self._queueing_s = statistics.median(queueing)
 

@@ -1,0 +1,162 @@
+"""Set benchgate's timer, bandwidth, GEMM and overheads beside their peers', on one NVIDIA GPU.
+
+    python scripts/gpu_peers.py
+
+Needs the `cuda` extra. CuPy joins the peers where it is installed. Rates are timed by one harness, in
+alternating rounds, so that only the implementation differs.
+"""
+
+import importlib.util
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from triton.testing import do_bench
+
+from benchgate_runner import Inputs, Workload, catalog
+from benchgate_runner.benchmarks.streaming import returning
+from benchgate_runner.definition import call_with
+from benchgate_runner.gpu.nvrtc import compile_module
+from benchgate_runner.harness.measure import measure
+from benchgate_runner.host import devices
+from benchgate_runner.protocol import EVENTS_FILE, JOB_FILE, Case, Job, Options
+
+SPIN = """
+extern "C" __global__ void spin(float* done, unsigned long long nanoseconds) {
+    unsigned long long start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    *done = 1;
+    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < nanoseconds);
+}
+"""
+
+
+def further_launch(root: Path) -> None:
+    """From the end of one launch to the end of the next, each measuring one small case."""
+    folder = root / "jobs" / "launches"
+    folder.mkdir(parents=True)
+    case = Case("memory_bandwidth", "torch", {"operation": "write", "bytes": 4096})
+    (folder / JOB_FILE).write_text(Job("launches", (case,), launches=tuple(range(9))).to_json())
+    subprocess.run([sys.executable, "-m", "benchgate_runner", "run", folder], check=True)
+    events = map(json.loads, (folder / EVENTS_FILE).read_text().splitlines())
+    ends = [event["elapsed_s"] for event in events if event.get("status") == "ok"]
+    print(f"a further launch: {(ends[-1] - ends[0]) / (len(ends) - 1):.3f} s, the mean of {len(ends) - 1}")
+
+
+def timers(inputs: Inputs) -> None:
+    done = inputs.empty(1)
+    for known_us in (1, 5, 20, 1000):
+        run = returning(done, compile_module(inputs, SPIN).bind("spin", 1, 1, done, known_us * 1000))
+        workload = Workload(run, lambda: torch.ones_like(done))
+        read = {
+            timer: measure(workload, inputs.device, Options(timer=timer)).metrics[0].value
+            for timer in ("cupti", "events")
+        }
+        read["do_bench"] = do_bench(run, return_mode="median") * 1e3
+        print(f"spin {known_us} µs:", ", ".join(f"{name} {us:.2f}" for name, us in read.items()))
+
+
+def small_case(inputs: Inputs) -> None:
+    x = inputs.random(1024)
+    ours = _wall_ms(lambda: measure(Workload(lambda: x + x, lambda: 2 * x), inputs.device, Options()))
+    theirs = _wall_ms(lambda: do_bench(lambda: x + x))
+    print(f"a small case, wall time: ours with its checks {ours:.1f} ms, do_bench {theirs:.1f} ms")
+
+
+def _wall_ms(action: Callable[[], object]) -> float:
+    times = []
+    for _ in range(7):
+        started = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1e3
+
+
+def memory(inputs: Inputs) -> None:
+    for operation in ("read", "write", "copy", "triad"):
+        field = {
+            name: _built_in(inputs, "memory_bandwidth", provider=provider, operation=operation, bytes=2**32)
+            for name, provider in (("ours", "cuda"), ("torch", "torch"))
+        }
+        _race(inputs, f"{operation} 4 GiB", field)
+
+
+def host_copies(inputs: Inputs) -> None:
+    for direction in ("h2d", "d2h", "both"):
+        shared = {"direction": direction, "memory": "pinned", "engine": "dma", "bytes": 2**28}
+        field = {
+            name: _built_in(inputs, "copy", provider=provider, **shared)
+            for name, provider in (("ours", "cuda"), ("torch", "torch"))
+        }
+        _race(inputs, f"{direction} 256 MiB", field, rounds=5)
+
+
+def gemm(inputs: Inputs) -> None:
+    for dtype in ("fp64", "fp32", "fp16", "bf16", "fp8", "int8", "tf32"):
+        ours = _built_in(inputs, "gemm", provider="torch", dtype=dtype, size=8192)
+        _race(inputs, f"gemm {dtype} 8192", {"ours": ours, **_gemm_peers(inputs, dtype, ours)}, rounds=2)
+
+
+def _gemm_peers(inputs: Inputs, dtype: str, ours: Workload) -> dict[str, Workload]:
+    a, b = inputs.random(8192, 8192, dtype=dtype), inputs.random(8192, 8192, dtype=dtype)
+    exact = a.double() @ b.double()
+    by_columns, one = b.T.contiguous().T, torch.ones((), device="cuda")
+    runs: dict[str, Callable[[], Any]]
+    if dtype == "fp8":
+        runs = {"torch": lambda: torch._scaled_mm(a, by_columns, one, one, out_dtype=torch.bfloat16)}
+    elif dtype == "int8":
+        runs = {"torch": lambda: torch._int_mm(a, by_columns), "torch by rows": lambda: torch._int_mm(a, b)}
+    else:
+        runs = {"torch": lambda: a @ by_columns, "torch by rows": lambda: a @ b}
+    if dtype in ("fp64", "fp32", "fp16") and importlib.util.find_spec("cupy"):
+        import cupy
+
+        left, right = cupy.from_dlpack(a), cupy.from_dlpack(b)
+        runs["cupy"] = lambda: torch.from_dlpack(left @ right)
+    return {name: replace(ours, run=run, reference=lambda: exact) for name, run in runs.items()}
+
+
+def _built_in(inputs: Inputs, benchmark: str, **arguments: Any) -> Workload:
+    workload: Workload = call_with(catalog.builtin()[benchmark].function, {"inputs": inputs, **arguments})
+    return workload
+
+
+def _race(inputs: Inputs, title: str, field: dict[str, Workload], rounds: int = 3) -> None:
+    rates: dict[str, list[float]] = {name: [] for name in field}
+    winners: dict[str, str | None] = {}
+    for _ in range(rounds):
+        for name, workload in field.items():
+            measured = measure(workload, inputs.device, Options(), earlier_winner=winners.get(name))
+            winners[name] = measured.detail.get("search", {}).get("winner")
+            rate = measured.metrics[1]
+            rates[name].append(rate.value)
+    medians = {name: statistics.median(values) for name, values in rates.items()}
+    best_peer = max(value for name, value in medians.items() if name != "ours")
+    share = f", {medians['ours'] / rate.limit:.1%} of the limit" if rate.limit else ""
+    figures = ", ".join(f"{name} {value:.1f}" for name, value in medians.items())
+    print(
+        f"{title}: {figures} {rate.unit}; ours is {medians['ours'] / best_peer:.1%} of the best peer{share}"
+    )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as root:
+        # First, while this process does not yet hold the GPU.
+        further_launch(Path(root))
+        device = devices.find_gpus()[0]
+        devices.bind(device, None)
+        print(f"{device.model}, PyTorch {torch.__version__}")
+        for part in (timers, small_case, memory, host_copies, gemm):
+            part(Inputs(device, 0, {}, Path(root)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+"""What the supervisor does about GPUs that are busy, faulty or absent. The sick GPUs here are injected."""
+
+import os
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+from benchgate_runner.host import devices, locks, system
+from benchgate_runner.protocol import Case, Device, Job, Options
+from tests.support.jobs import JobFolder, eventually
+
+PLUGIN = """
+@benchmark(providers=["numpy"])
+def waits(inputs, until=""):
+    while until and not os.path.exists(until):
+        time.sleep(0.02)
+    return Workload(lambda: np.ones(2), lambda: np.ones(2))
+"""
+INJECTED_GPUS = """
+from benchgate_runner.harness import timers
+from benchgate_runner.host import devices, nvidia
+from benchgate_runner.protocol import Device, Telemetry
+
+class Sensor:
+    def __init__(self, device):
+        self.name, self.state = device.name, STATES[device.uuid]
+    def read(self):
+        return Telemetry(self.name, self.state.get("figures", {}), self.state.get("throttled", ()))
+    read_clocks = read
+    conditions = lambda self: {}
+    processes = lambda self: self.state.get("processes", [])
+    new_faults = lambda self: self.state.get("faults", [])
+
+nvidia.NvmlSensor, nvidia.versions = Sensor, dict
+nvidia.find_devices = lambda: [
+    Device(f"gpu{index}", "gpu", "injected", uuid, {"vendor": "NVIDIA"}) for index, uuid in enumerate(STATES)
+]
+devices.bind = lambda *_: None
+timers._TIMERS["NVIDIA"] = (timers.HostTimer,)
+"""
+
+
+@pytest.fixture
+def uuids():
+    made = [f"GPU-{uuid.uuid4()}" for _ in range(2)]
+    yield made
+    for name in made:
+        (locks.FOLDER / name).unlink(missing_ok=True)
+
+
+def gpus(states):
+    return f"STATES = {states!r}\n{INJECTED_GPUS}"
+
+
+def job(root, until="", **fields):
+    case = Case("waits", "numpy", {"until": str(until)}, options=Options(timer="host", max_samples=5))
+    return JobFolder(root, [case], PLUGIN, **{"devices": "gpu", **fields})
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_every_gpu_is_measured(tmp_path, uuids, together):
+    states = {uuids[0]: {}, uuids[1]: {"throttled": ("power cap",)}}
+    folder = job(tmp_path, together=together, launches=(0, 1)).run(gpus(states))
+    order = [(event["device"], event["launch"]) for event in folder.events("measuring")]
+    assert order == sorted(order, key=lambda pair: pair[::-1] if together else pair)
+    assert len(folder.measured(0)) == 4
+    for result in folder.measured(0):
+        assert result["conditions"] == ({"together": True} if together else {})
+        assert result["detail"].get("throttled") == (["power cap"] if result["device"] == "gpu1" else None)
+
+
+def test_a_second_job_waits_for_the_gpu_until_its_holder_dies(tmp_path, uuids):
+    host = gpus({uuids[0]: {}})
+    first, second = job(tmp_path, until=tmp_path / "never", id="first"), job(tmp_path, id="second")
+    holder = first.start(host)
+    eventually(lambda: first.events("measuring"))
+    waiter = second.start(host)
+    eventually(lambda: second.events("notice"))
+    assert job(tmp_path, id="cpu", devices="cpu").run(host).ending[0] == "complete"
+    assert not second.events("measuring")
+
+    holder.kill()
+    holder.wait()
+    assert waiter.wait(60) == 0
+    assert second.measured(0)[0]["status"] == "ok"
+
+
+def test_a_lock_that_cannot_have_all_gpus_holds_none(uuids):
+    low, high = sorted(uuids)
+    with locks.try_lock([high]):
+        assert locks.try_lock([low, high]) is None
+        with locks.try_lock([low]):
+            assert locks.try_lock([low]) is None
+
+
+def test_a_gpu_in_use_is_waited_for_and_then_reported(tmp_path, uuids):
+    states = {uuids[0]: {"processes": ["train.py (pid 7)"]}, uuids[1]: {}}
+    folder = job(tmp_path, gpu_wait_s=1).run(gpus(states))
+    busy, free = folder.measured(0)
+    assert (busy["device"], busy["status"], free["device"], free["status"]) == ("gpu0", "error", "gpu1", "ok")
+    assert "still in use by train.py (pid 7) after 1 s" in busy["reason"]
+
+
+def test_xid_and_uncorrected_ecc_errors_are_faults_once_each(tmp_path, uuids):
+    states = {uuids[0]: {"faults": ["Xid 79"]}, uuids[1]: {"figures": {"ecc_uncorrected": 2}}}
+    faults = job(tmp_path).run(gpus(states)).events("fault")
+    assert [(fault["device"], fault["reason"][:15]) for fault in faults] == [
+        ("gpu0", "Xid 79"),
+        ("gpu1", "uncorrected ECC"),
+    ]
+
+
+def test_a_card_without_a_driver_is_not_measured_as_a_cpu(tmp_path, monkeypatch):
+    card = tmp_path / "0000:3b:00.0"
+    card.mkdir()
+    (card / "vendor").write_text("0x10de\n")
+    (card / "class").write_text("0x030200\n")
+    monkeypatch.setattr(system, "PCI", tmp_path)
+    monkeypatch.setattr(devices.nvidia, "find_devices", list)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with pytest.raises(devices.NoDevice, match="0000:3b:00"):
+        devices.select(Job("job", ()))
+    assert devices.select(Job("job", (), devices="cpu"))[0].kind == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, ["gpu0", "gpu1", "gpu2"]),
+        ({"devices": ("2", "GPU-0")}, ["gpu0", "gpu2"]),
+        ({"skip_devices": ("gpu1",)}, ["gpu0", "gpu2"]),
+        ({"devices": ("7",)}, "no GPU 7 here"),
+        ({"devices": ("1",), "skip_devices": ("GPU-1",)}, "quarantined"),
+    ],
+)
+def test_gpus_are_chosen_by_index_or_uuid(monkeypatch, fields, expected):
+    monkeypatch.setattr(
+        devices, "find_gpus", lambda: [Device(f"gpu{i}", "gpu", "", f"GPU-{i}") for i in range(3)]
+    )
+    if isinstance(expected, str):
+        with pytest.raises(devices.NoDevice, match=expected):
+            devices.select(Job("job", (), **fields))
+    else:
+        assert [device.name for device in devices.select(Job("job", (), **fields))] == expected
+
+
+def test_cpu_lists_are_read_as_the_kernel_writes_them():
+    assert devices.parse_cpu_list("0-2,8,10-11\n") == {0, 1, 2, 8, 10, 11}
+    assert devices.parse_cpu_list("\n") == set()
+
+
+def test_a_missing_tool_leaves_a_named_gap(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    sections, gaps = system.describe()
+    assert gaps["memory_modules"] == "dmidecode is not installed"
+    assert sections["os"]["kernel"] == os.uname().release
+
+
+def test_the_catalog_is_read_without_any_provider_library():
+    program = "import sys; from benchgate_runner import catalog; catalog.load(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert not {"torch", "onnx", "onnxruntime", "cuda", "pynvml", "tensorrt"} & set(loaded.stdout.split())
