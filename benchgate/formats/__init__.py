@@ -25,6 +25,7 @@ ENTRY_POINT_GROUP = "benchgate.formats"
 # In the order in which they are tried.
 BUILT_IN = {
     "csv": "plain_csv",
+    "benchgate": "run_file",
     "google-benchmark": "google_benchmark",
     "pytest-benchmark": "pytest_benchmark",
     "nvbench": "nvbench",
@@ -34,7 +35,12 @@ BUILT_IN = {
     "trtexec": "trtexec",
     "nccl-tests": "nccl_tests",
     "perftest": "perftest",
+    "superbench": "superbench",
 }
+
+
+class UnknownFormatError(InputError):
+    """No format recognises the file."""
 
 
 class Format(Protocol):
@@ -45,7 +51,7 @@ class Format(Protocol):
 
 def read_runs(path: Path) -> list[Run]:
     """The runs in a file, oldest first."""
-    with _naming(path):
+    with naming(path):
         return parse(Document.open(path))
 
 
@@ -53,7 +59,7 @@ def read_history(path: Path) -> "pd.DataFrame":
     """The runs in a file as a history frame: a row for each run, series, host and device."""
     from benchgate.formats import history, plain_csv
 
-    with _naming(path):
+    with naming(path):
         document = Document.open(path)
         if plain_csv.recognise(document):
             return history.from_table(plain_csv.read_table(document))
@@ -95,7 +101,7 @@ def _format_of(document: Document, wanted: str) -> tuple[str, Format]:
             if reader.recognise(document):
                 return name, reader
             tried.append(name)
-    raise InputError(document.why_unknown(tried))
+    raise UnknownFormatError(document.why_unknown(tried))
 
 
 def _formats() -> Iterator[tuple[str, Format]]:
@@ -114,8 +120,10 @@ def _with_hosts(run: Run) -> Run:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
+    """Put the file's name before the cause of an error."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        error.args = (f"{path}: {error}",)
+        raise

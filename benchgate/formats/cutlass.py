@@ -1,4 +1,4 @@
-"""The CUTLASS profiler's CSV, from a file or its standard output. With `--append`, a file holds several launches."""
+"""The CUTLASS profiler's CSV, from a file or standard output. `--append` adds launches to a file."""
 
 import csv
 import math

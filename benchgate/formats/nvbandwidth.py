@@ -60,7 +60,7 @@ def _read_json(collector: Collector, report: dict[str, Any]) -> None:
 
 
 def _split(test: dict[str, Any]) -> list[tuple[str, Matrix]]:
-    """A bidirectional peer test appends three square matrices. They get the names that the text gives them."""
+    """A bidirectional peer test appends three square matrices. They are named as in the text."""
     name, rows = test["name"], test["bandwidth_matrix"]
     size = len(rows[0])
     if " Total " not in test["bandwidth_description"] or len(rows) != 3 * size:

@@ -66,7 +66,7 @@ def _tests(lines: list[str]) -> Iterator[_Test]:
     test, between = _Test(), list[str]()
     for number, line in enumerate(lines, 1):
         header = _HEADER.search(line)
-        if (test.columns and header) or ((test.columns or test.failure) and _TITLE.search(line)):
+        if (test.rows and header) or ((test.columns or test.failure) and _TITLE.search(line)):
             yield test
             test = _Test(above=between if test.columns else [])
         if header:

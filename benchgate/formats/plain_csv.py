@@ -1,7 +1,4 @@
-"""Plain CSV: columns case, metric, unit and value, and optionally run, time, host, launch and better.
-
-The other columns of SERIES_COLUMNS and PLACE_COLUMNS are those that `benchgate export` adds.
-"""
+"""Plain CSV: columns case, metric, unit and value, and optionally run, time, host, launch and better."""
 
 import statistics
 from collections.abc import Iterable
@@ -22,10 +19,20 @@ from benchgate.model import Result, Run
 from benchgate_runner.protocol import Better, Status
 
 REQUIRED = ("case", "metric", "unit", "value")
-SERIES_COLUMNS = ("benchmark", "case", "provider", "metric", "unit", "better", "gated", "status", "reason")
-SERIES_COLUMNS_OF_EXPORTS = ("definition", "timer", "conditions", "device_model")
-PLACE_COLUMNS = ("host", "device", "device_uuid")
-_RESULT_COLUMNS = (*SERIES_COLUMNS, *SERIES_COLUMNS_OF_EXPORTS, *PLACE_COLUMNS)
+_FOR_PEOPLE = (
+    "case",
+    "metric",
+    "unit",
+    "host",
+    "better",
+    "benchmark",
+    "provider",
+    "device",
+    "status",
+    "reason",
+)
+_OF_EXPORTS = ("gated", "definition", "timer", "conditions", "device_model", "device_uuid")
+_RESULT_COLUMNS = (*_FOR_PEOPLE, *_OF_EXPORTS)
 
 _KEYWORDS: dict[str, dict[str, Any]] = {
     "better": {"lower": "lower", "higher": "higher", "": None},
@@ -86,7 +93,7 @@ def read_table(document: Document) -> Table:
     assert header is not None
     if absent := [name for name in REQUIRED if name not in header.names]:
         raise InputError(f"line {header.line}: plain CSV needs a column called {absent[0]}")
-    sheet = Sheet(document, header, (*_RESULT_COLUMNS, "run", "time", "launch", "value"))
+    sheet = Sheet(document, header, (*_RESULT_COLUMNS, "run", "time", "launch"), "value")
     results, result = _results(sheet)
     runs, run = _runs(sheet, result)
     launch = _never_blank(sheet, "launch")
@@ -157,7 +164,7 @@ def _direction(unit: str) -> Better:
 
 def _values(sheet: Sheet, results: list[Result], result: Codes) -> NDArray[np.float64]:
     try:
-        values = read_numbers(sheet.cells("value"), sheet.header.separator)
+        values = read_numbers(sheet.numbers, sheet.header.separator)
     except CellError as error:
         raise sheet.error(error.position, f"the value {error}") from None
     ok = np.array([r.status == "ok" for r in results])[result]
@@ -168,7 +175,7 @@ def _values(sheet: Sheet, results: list[Result], result: Codes) -> NDArray[np.fl
     ):
         if wrong.any():
             row = int(wrong.argmax())
-            text = sheet.cells("value")[row].as_py()
+            text = sheet.numbers[row].as_py()
             raise sheet.error(row, f"the value {text!r} {cause}; leave out what was not measured")
     return values
 

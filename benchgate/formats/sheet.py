@@ -20,8 +20,7 @@ Codes = NDArray[np.integer]
 
 _ROWS_ABOVE_HEADER = 30
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|$)")
-# Exports put an apostrophe before text that a spreadsheet would run as a formula.
-_FORMULA_GUARD = re.compile(r"^'(?='*[=+\-@\t\r])")
+_FORMULA = re.compile(r"['\s]*[=+\-@]")
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class Header:
     separator: str
     line: int
     end: int
+    # Whether a space follows each separator.
+    spaced: bool
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ def find_header(document: Document, wanted: Collection[str]) -> Header | None:
             cells = next(csv.reader([line[1].decode()], delimiter=separator, skipinitialspace=True))
             names = [cell.strip().lower() for cell in cells]
             if (count := len(set(names) & set(wanted))) > most:
-                best, most = Header(names, separator, number, line.end()), count
+                spaced = f"{separator} ".encode() in line[1]
+                best, most = Header(names, separator, number, line.end(), spaced), count
         if most == len(wanted):
             break
     return best
@@ -61,37 +63,40 @@ def find_header(document: Document, wanted: Collection[str]) -> Header | None:
 class Sheet:
     """The wanted columns below a header, without the blank rows."""
 
-    def __init__(self, document: Document, header: Header, wanted: Collection[str]) -> None:
+    def __init__(self, document: Document, header: Header, texts: Collection[str], number: str) -> None:
+        """`texts` names columns whose cells repeat; `number` names the one that is kept cell by cell."""
         self.header = header
         self._document = document
-        for name in wanted:
+        for name in (*texts, number):
             if header.names.count(name) > 1:
                 raise InputError(f"line {header.line}: there are two columns called {name}")
-        table = self._parse([name for name in wanted if name in header.names])
-        self._cells = {name: pc.utf8_trim_whitespace(table[name]) for name in table.column_names}
-        self._filled = np.zeros(len(table), dtype=bool)
-        for cells in self._cells.values():
-            self._filled |= pc.binary_length(cells).to_numpy() > 0
-        self.rows = int(self._filled.sum())
-        if self.rows < len(table):
-            self._cells = {name: cells.filter(self._filled) for name, cells in self._cells.items()}
+        present = [name for name in texts if name in header.names]
+        table = self._parse(
+            {**dict.fromkeys(present, pa.dictionary(pa.int32(), pa.string())), number: pa.string()}
+        )
+        self.numbers = pc.utf8_trim_whitespace(table[number])
+        self._labels = {name: _labels(table[name].combine_chunks()) for name in present}
+        self._filled = pc.binary_length(self.numbers).to_numpy() > 0
+        if not self._filled.all():
+            self._drop_blank_rows()
+        self.rows = len(self.numbers)
         if not self.rows:
             raise InputError("there are no rows below the header")
 
     def __contains__(self, name: str) -> bool:
-        return name in self._cells
-
-    def cells(self, name: str) -> pa.ChunkedArray:
-        return self._cells[name]
+        return name in self._labels
 
     def labels(self, name: str) -> Labels:
         """A column that the sheet lacks is blank."""
-        if name not in self:
-            return Labels(np.zeros(self.rows, dtype=np.int8), [""])
-        encoded = self._cells[name].dictionary_encode().combine_chunks()
-        distinct: dict[str, int] = {}
-        merged = [distinct.setdefault(_clean(text), len(distinct)) for text in encoded.dictionary.to_pylist()]
-        return Labels(np.array(merged, dtype=np.int32)[encoded.indices.to_numpy()], list(distinct))
+        return self._labels.get(name) or Labels(np.zeros(self.rows, dtype=np.int8), [""])
+
+    def _drop_blank_rows(self) -> None:
+        for column in self._labels.values():
+            self._filled |= np.array([text != "" for text in column.texts])[column.codes]
+        self.numbers = self.numbers.filter(self._filled)
+        for name, column in self._labels.items():
+            used, codes = np.unique(column.codes[self._filled], return_inverse=True)
+            self._labels[name] = Labels(codes, [column.texts[code] for code in used])
 
     def error(self, row: int, cause: str) -> InputError:
         """An error that names the line of the file on which a row is."""
@@ -101,10 +106,11 @@ class Sheet:
         next(islice((r for r in reader if len(r) == len(self.header.names)), record, None), None)
         return InputError(f"line {self.header.line + reader.line_num}: {cause}")
 
-    def _parse(self, names: list[str]) -> pa.Table:
+    def _parse(self, types: dict[str, pa.DataType]) -> pa.Table:
         header, content = self.header, self._document.content
         body = pa.py_buffer(content)[header.end :]
-        if f'{header.separator} "' in self._document.head:
+        # The parser takes a quote for text unless it starts its cell.
+        if header.spaced:
             body = pa.py_buffer(
                 body.to_pybytes().replace(f'{header.separator} "'.encode(), f'{header.separator}"'.encode())
             )
@@ -123,9 +129,7 @@ class Sheet:
                 pyarrow.csv.ParseOptions(
                     delimiter=header.separator, newlines_in_values=True, invalid_row_handler=on_ragged
                 ),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=names, column_types=dict.fromkeys(names, pa.string())
-                ),
+                pyarrow.csv.ConvertOptions(include_columns=list(types), column_types=types),
             )
         except pa.ArrowInvalid as error:
             if not ragged:
@@ -139,5 +143,18 @@ class Sheet:
         )
 
 
+def guard_formula(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the text. Reading a sheet takes it off again."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _labels(cells: pa.DictionaryArray) -> Labels:
+    distinct: dict[str, int] = {}
+    merged = [
+        distinct.setdefault(_clean(text.strip()), len(distinct)) for text in cells.dictionary.to_pylist()
+    ]
+    return Labels(np.array(merged, dtype=np.int32)[cells.indices.to_numpy()], list(distinct))
+
+
 def _clean(text: str) -> str:
-    return _FORMULA_GUARD.sub("", unicodedata.normalize("NFC", text))
+    return unicodedata.normalize("NFC", text.removeprefix("'") if _FORMULA.match(text) else text)

@@ -134,7 +134,7 @@ def _summary(lines: list[str]) -> Iterator[tuple[str, float]]:
 
 
 def _profile(lines: list[str]) -> Iterator[tuple[str, dict[str, float]]]:
-    """A row is total, mean, perhaps median, and share, with the name first in old versions and last in new ones."""
+    """A row is total, mean, perhaps median, and share, with the layer's name first or last."""
     header = next(
         (n for n, line in enumerate(lines) if "Layer" in line and "Avg." in line and "(ms)" in line), None
     )

@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchgate.cli.output import JsonFlag, console, print_json
+from benchgate.errors import InputError
+
+
+def command(
+    paths: Annotated[list[Path], typer.Argument(help="Files of results, or folders of them.")],
+    host: Annotated[str | None, typer.Option(help="Where they were measured.")] = None,
+    time: Annotated[
+        str | None, typer.Option(help="When, such as 2026-01-31T02:00Z; in UTC unless it says.")
+    ] = None,
+    benchmark: Annotated[
+        str | None, typer.Option(help="What, where they do not say: old nccl-tests logs.")
+    ] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Label the runs.")] = None,
+    history: Annotated[bool, typer.Option("--history", help="Let the runs feed history.")] = False,
+    skip_unknown: Annotated[
+        bool, typer.Option("--skip-unknown", help="Pass over files in no known format.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Store other tools' results as runs: all of the files, or none."""
+    from benchgate.formats.cells import read_times
+    from benchgate.importing import Facts, import_files
+    from benchgate.report import text
+    from benchgate.report.rows import run_row
+
+    pairs = [label.partition("=") for label in tag or ()]
+    if wrong := ["".join(pair) for pair in pairs if not (pair[0] and pair[1])]:
+        raise InputError(f"--tag takes KEY=VALUE, not {wrong[0]!r}")
+    try:
+        when = read_times([time or ""])[0]
+    except InputError as error:
+        raise InputError(f"--time: {error}") from None
+    tags = {key: value for key, _, value in pairs}
+    facts = Facts(host=host, time=when, benchmark=benchmark, tags=tags, in_history=history)
+    imported, skipped = import_files(paths, facts, skip_unknown=skip_unknown)
+    if as_json:
+        runs = [{**run_row(item.run), "file": str(item.file), "new": item.is_new} for item in imported]
+        print_json({"runs": runs, "skipped": list(map(str, skipped))})
+        return
+    out = console()
+    for file in skipped:
+        out.print(f"{file}: skipped, in no known format")
+    for item in imported:
+        outcome = "stored as" if item.is_new else "stored before as"
+        count = text.count(len(item.run.results), "result")
+        problems = "".join(f"; {problem}" for problem in item.run.problems())
+        out.print(f"{item.file}: {outcome} {item.run.id} ({item.run.name}), {count}{problems}")

@@ -1,0 +1,53 @@
+"""Runs as one flat table, with the columns of plain CSV."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from benchgate.model import Result, Run
+
+SCHEMA = pa.schema(
+    {
+        "run": pa.string(),
+        "time": pa.timestamp("us", tz="UTC"),
+        **dict.fromkeys(["host", "device", "benchmark", "case", "provider", "metric", "unit"], pa.string()),
+        "launch": pa.int64(),
+        "value": pa.float64(),
+        "better": pa.string(),
+        "gated": pa.bool_(),
+        **dict.fromkeys(
+            ["status", "reason", "device_model", "device_uuid", "timer", "conditions"], pa.string()
+        ),
+        "definition": pa.int64(),
+    }
+)
+_OWN_FIELDS = [name for name in SCHEMA.names if name in Result.__dataclass_fields__]
+
+
+def launch_table(runs: Sequence[Run]) -> pa.Table:
+    """A row for each launch of each result, and one without a value for each result that is not ok."""
+    names = [run.name for run in runs]
+    rows = [
+        {"run": run.name if run.name and names.count(run.name) == 1 else run.id, "time": run.time, **row}
+        for run in runs
+        for result in (*run.results, *_host_failures(run))
+        for row in _rows(result)
+    ]
+    return pa.Table.from_pylist(rows, SCHEMA)
+
+
+def _host_failures(run: Run) -> Iterator[Result]:
+    """Without these, a run that failed through a hardware fault would pass once it is a table."""
+    for name, host in run.hosts.items():
+        reasons = [*host.faults, *([] if host.state in ("complete", "quarantined") else [host.state])]
+        if reasons:
+            yield Result(benchmark="host", case="host", host=name, status="error", reason="; ".join(reasons))
+
+
+def _rows(result: Result) -> Iterator[dict[str, Any]]:
+    shared = {name: getattr(result, name) for name in _OWN_FIELDS}
+    shared["conditions"] = json.dumps(dict(result.conditions), sort_keys=True) if result.conditions else ""
+    for launch, value in enumerate(result.launches if result.value is not None else [None]):
+        yield {**shared, "definition": result.version, "launch": launch, "value": value}

@@ -1,0 +1,84 @@
+"""benchgate's own file: whole runs with their samples, jobs and artifacts, for another to import."""
+
+import gzip
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC
+from math import isfinite
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from benchgate.errors import InputError
+from benchgate.formats.document import MAX_TEXT_BYTES, Document
+from benchgate.model import HostState, Run
+from benchgate_runner.protocol import Job
+
+VERSION = 1
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants"
+    )
+
+
+class JobRecord(_Part):
+    job: Job
+    host: str
+    round: int
+    log: bytes
+    image_digest: str
+    # How the controller said that the job ended, if it did.
+    closed: tuple[HostState, str] | None
+
+
+class WholeRun(_Part):
+    run: Run
+    jobs: list[JobRecord] = []
+    artifacts: dict[str, bytes] = {}
+
+
+class _RunFile(_Part):
+    benchgate_run_file: int
+    runs: list[WholeRun]
+
+
+def recognise(document: Document) -> bool:
+    return "benchgate_run_file" in document.json_keys
+
+
+def read(document: Document) -> list[Run]:
+    return [whole.run for whole in read_whole(document)]
+
+
+def read_whole(document: Document) -> list[WholeRun]:
+    if (version := document.json_lines[0]["benchgate_run_file"]) != VERSION:
+        raise InputError(f"it is a run file of version {version!r}, and this benchgate reads {VERSION}")
+    try:
+        runs = _RunFile.model_validate_json(document.text).runs
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise InputError(
+            f"the run file is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        ) from None
+    if not runs:
+        raise InputError("the run file holds no runs")
+    return [whole.model_copy(update={"run": _checked(whole.run)}) for whole in runs]
+
+
+def _checked(run: Run) -> Run:
+    if not run.id:
+        raise InputError("the run file is damaged: a run has no id")
+    for result in run.results:
+        if result.status == "ok" and not (result.launches and all(map(isfinite, result.launches))):
+            raise InputError(f"the run file is damaged: {result.case} is ok, but has no finite value")
+    return replace(run, time=run.time.replace(tzinfo=UTC)) if run.time and not run.time.tzinfo else run
+
+
+def pack(runs: Sequence[WholeRun]) -> bytes:
+    content = _RunFile(benchgate_run_file=VERSION, runs=list(runs)).model_dump_json().encode()
+    if len(content) > MAX_TEXT_BYTES:
+        raise InputError(
+            f"the runs take more than the {MAX_TEXT_BYTES // 2**20} MiB that a run file can hold"
+        )
+    return gzip.compress(content, 6, mtime=0)
