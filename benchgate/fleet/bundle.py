@@ -43,9 +43,8 @@ def runner_bundle() -> Bundle:
         for file in package.rglob("*")
         if file.is_file() and "__pycache__" not in file.relative_to(package).parts
     }
-    members["pynvml.py"] = (
-        importlib.metadata.distribution("nvidia-ml-py").locate_file("pynvml.py").read_bytes()
-    )
+    nvml = importlib.metadata.distribution("nvidia-ml-py").locate_file("pynvml.py")
+    members["pynvml.py"] = Path(str(nvml)).read_bytes()
     members["__main__.py"] = _MAIN.encode()
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -12,12 +12,13 @@ LOCKS = "/tmp/benchgate-locks"
 
 INSPECT_FORMAT = "{{.Id}}{{range .RepoDigests}} {{.}}{{end}}"
 
+MEMLOCK = "--ulimit=memlock=-1"
 OPTIONS = [
     *("--rm", "--init", "--pull=never", "--network=host", "--shm-size=16g"),
     # An image's health check would run beside the measurements.
     "--no-healthcheck",
-    # Pinned host memory counts against memlock, and binding it to a NUMA node needs SYS_NICE.
-    *("--ulimit=memlock=-1", "--cap-add=SYS_NICE"),
+    # For binding memory to a NUMA node.
+    "--cap-add=SYS_NICE",
 ]
 
 

@@ -1,12 +1,13 @@
 """Start, poll, stop and collect a job. Each call may be repeated, from any process."""
 
 import asyncio
-import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
+
+from pydantic import BaseModel
 
 from benchgate import settings
 from benchgate.fleet import artifacts, containers, posix
@@ -14,7 +15,7 @@ from benchgate.fleet.bundle import runner_bundle
 from benchgate.fleet.hosts import Host
 from benchgate.fleet.transport import Command, Connect, HostError, connect_ssh, open_transport
 from benchgate.suites.files import Upload, file_hash
-from benchgate_runner.protocol import Job
+from benchgate_runner.protocol import Device, Job
 
 REMOTE_ROOT = "~/.benchgate/target"
 POLL_BYTES = 8 * 2**20
@@ -37,6 +38,17 @@ class Collected:
     log: bytes
     artifacts: dict[str, bytes]
     left_behind: int
+
+
+class Info(BaseModel):
+    devices: list[Device]
+    versions: dict[str, str]
+    system: dict[str, dict[str, str]]
+    gaps: dict[str, str]
+    # Those that use each GPU, and why the devices could not be listed.
+    processes: dict[str, list[str]]
+    error: str
+    image_digest: str = ""
 
 
 class Launcher:
@@ -84,15 +96,16 @@ class Launcher:
     async def remove(self, job_id: str) -> None:
         await self.ask(posix.remove(self.root, job_id))
 
-    async def info(self) -> dict[str, Any]:
+    async def info(self) -> Info:
         """The runner's description of the host, as a job would see it."""
         answer = await self.ask(posix.info(self.root, self.host, await self._send([])))
-        lines = answer.decode(errors="replace").splitlines() or [""]
+        lines = answer.decode(errors="replace").rstrip().split("\n")
         try:
-            described = json.loads("\n".join(lines[max(i for i, x in enumerate(lines) if x[:1] == "{") :]))
+            info = Info.model_validate_json(lines[-1])
         except ValueError:
             raise HostError(f"the runner did not describe the host: {last_words(answer)}") from None
-        return {**described, "image_digest": containers.digest(self.host.image or "", lines[0])}
+        info.image_digest = containers.digest(self.host.image or "", lines[0])
+        return info
 
     async def ask(self, command: Command) -> bytes:
         output = await self._transport.run(command)

@@ -93,9 +93,7 @@ def upload(root: str, path: str, content: bytes | Path, size: int) -> Command:
 
 def start(root: str, job_id: str, job_json: str, host: Host, runner: str, run_id: str) -> Command:
     folder = f"jobs/{job_id}"
-    labels = (
-        f'--name benchgate-{job_id} --label benchgate.run={quote(run_id)} --label "benchgate.folder=$job"'
-    )
+    labels = f'--label benchgate.run={quote(run_id)} --label "benchgate.folder=$job"'
     launch = [
         _variables(root, job_id),
         'cd "$job" && (set -C; echo $$ >pid) 2>/dev/null || exit',
@@ -203,7 +201,8 @@ def _path(path: str) -> str:
 
 
 def _write(name: str, text: str) -> str:
-    return f"""printf '%s\\n' {quote(text)} >"$job/part.$$" && mv -f "$job/part.$$" "$job/{name}" || exit"""
+    write = f"""(umask 077; printf '%s\\n' {quote(text)} >"$job/part.$$")"""
+    return f'{write} && mv -f "$job/part.$$" "$job/{name}" || exit'
 
 
 def _resolve_image(host: Host) -> str:
@@ -215,12 +214,12 @@ def _resolve_image(host: Host) -> str:
     return f"{steps[containers.pull_policy(host)]}\nimage=$({inspect}) || exit"
 
 
-def _runner(host: Host, runner: str, action: str, folder: str = "", options: str = "") -> str:
+def _runner(host: Host, runner: str, action: str, folder: str = "", labels: str = "") -> str:
     root = containers.ROOT if host.image else '"$root"'
     arguments = " ".join([f"{root}/{runner}", action, f"{root}/{folder}" if folder else ""])
     python = host.python or "python3"
     if host.image:
-        return _container(host, f'{options} --entrypoint {quote(python)} "${{image%% *}}" {arguments}')
+        return _container(host, labels, f'--entrypoint {quote(python)} "${{image%% *}}"', arguments)
     program = _path(python) if "/" in python else quote(python)
     return f"{_exports(host.env)}exec {program} {arguments}"
 
@@ -229,18 +228,22 @@ def _exports(env: Mapping[str, str]) -> str:
     return "".join(f"export {name}={quote(value)}\n" for name, value in env.items())
 
 
-def _container(host: Host, command: str) -> str:
+def _container(host: Host, labels: str, python: str, arguments: str) -> str:
     variables = join(f"{name}={value}" for name, value in containers.environment(host).items())
     return "\n".join(
         [
             f'mkdir -p "$root/{containers.HOME}" && mkdir -p -m 1777 {containers.LOCKS} || exit',
-            f'set -- {join(containers.OPTIONS)} --user "$(id -u):$(id -g)" --env "USER=$(id -un)"',
+            f'set -- {join(containers.OPTIONS)} {labels} --user "$(id -u):$(id -g)" --env "USER=$(id -un)"',
+            # A confined engine cannot lift the limit on pinned memory, and fails if it is asked to.
+            f'case $(docker run "$@" {containers.MEMLOCK} {python} -V 2>&1) in',
+            f'  *rlimit*) ;; *) set -- "$@" {containers.MEMLOCK} ;;',
+            "esac",
             'for group in $(id -G); do set -- "$@" --group-add "$group"; done',
             _mount('"$root"', containers.ROOT),
             _mount(containers.LOCKS, containers.LOCKS),
             *(_mount(_path(source), *rest) for source, *rest in containers.mounts(host)),
             "" if host.devices == "cpu" else _DEVICES,
-            f"""printf '%s\\n' {variables} | docker run --env-file /dev/stdin "$@" {command}""",
+            f"""printf '%s\\n' {variables} | docker run --env-file /dev/stdin "$@" {python} {arguments}""",
         ]
     )
 

@@ -34,6 +34,11 @@ class HostError(Exception):
 class UnreachableError(HostError):
     """No connection could be made."""
 
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause}. {remedy}" if remedy else cause)
+        self.cause = cause
+        self.remedy = remedy
+
 
 class DisconnectedError(UnreachableError):
     """The connection broke or fell silent; the command may or may not have run."""
@@ -126,7 +131,8 @@ class SshTransport(Transport):
                 dropped = isinstance(error, ConnectionResetError | BrokenPipeError | asyncssh.ConnectionLost)
                 if not dropped or attempt == CONNECT_ATTEMPTS:
                     place = self._host.ssh or f"connection {self._host.connection}"
-                    raise UnreachableError(f"SSH to {place} failed: {_explain(error)}") from None
+                    cause, remedy = _explain(error)
+                    raise UnreachableError(f"SSH to {place} failed: {cause}", remedy) from None
             await asyncio.sleep(random.uniform(0.1, 0.5) * attempt)
             attempt += 1
 
@@ -150,18 +156,18 @@ def open_transport(host: Host, connect: Connect) -> Transport:
     return LocalTransport() if host.is_local else SshTransport(host, connect)
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception) -> tuple[str, str]:
     if isinstance(error, TimeoutError):
-        return f"no answer in {CONNECT_TIMEOUT_S:.0f} s. Check the address, and that the host is up."
+        return f"no answer in {CONNECT_TIMEOUT_S:.0f} s", "Check the address, and that the host is up."
     if isinstance(error, ConnectionRefusedError):
-        return "the connection was refused. Check the port, and that sshd runs."
+        return "the connection was refused", "Check the port, and that sshd runs."
     if isinstance(error, asyncssh.HostKeyNotVerifiable):
-        return "its host key is unknown or has changed. Verify the key, then add it to known_hosts."
+        return "its host key is unknown or has changed", "Verify the key, then add it to known_hosts."
     if isinstance(error, asyncssh.PermissionDenied):
-        return "the login was refused. Check the user, and that the key is in the host's authorized_keys."
+        return "the login was refused", "Check the user, and that the key is in the host's authorized_keys."
     if isinstance(error, asyncssh.KeyImportError):
-        return f"the key cannot be read ({error}). Put a key with a passphrase in ssh-agent, and drop `key`."
-    return str(error) or type(error).__name__
+        return f"the key cannot be read ({error})", "If it has a passphrase, use ssh-agent and drop `key`."
+    return str(error) or type(error).__name__, "Check `ssh`, `key` and `known_hosts` in the hosts file."
 
 
 async def _exchange(

@@ -21,6 +21,7 @@ from benchgate.running.follower import find_job
 from benchgate.store import Store, StoredJob
 from benchgate.suites import DEFAULT_SUITE, Plan, Selection, load_suite, plan_suites
 from benchgate.suites.schema import OneOrMany
+from benchgate.verdicts.inputs import keep_tolerances
 from benchgate_runner.protocol import Case, Job
 
 
@@ -90,6 +91,7 @@ def begin_run(store: Store, run_id: str, plan: RunPlan) -> list[StoredJob]:
             in_history=request.in_history,
         )
     )
+    keep_tolerances(store, run_id, {name: work.suite.tolerances for name, (_, work) in plan.work.items()})
     for name, reason in plan.quarantined.items():
         store.skip_host(run_id, name, reason)
     planned = {job.host for job in store.jobs(run_id)}

@@ -6,6 +6,7 @@ import pwd
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -35,7 +36,8 @@ class Server:
     def host(self, workdir, **settings):
         """An entry for a hosts file. `workdir` keeps the job out of the user's real home."""
         access = {"ssh": self.address, "key": str(self.key), "known_hosts": str(self.known_hosts)}
-        return {**access, "workdir": str(workdir), **settings}
+        python = {} if "image" in settings else {"python": sys.executable}
+        return {**access, **python, "workdir": str(workdir), **settings}
 
 
 @pytest.fixture(scope="session")
@@ -91,7 +93,9 @@ def _configure(folder, server, env):
         make_key(folder / name)
     server.known_hosts.write_text(f"127.0.0.1,[127.0.0.1]:* {(folder / 'host_key.pub').read_text()}")
     # An empty home keeps the user's own login scripts, and files, out of it.
-    variables = {**({} if server.guest_home else {"HOME": folder}), "PATH": os.environ["PATH"], **env}
+    variables = {"HOME": server.guest_home or folder, "PATH": os.environ["PATH"], **env}
+    # Never the machine's own Docker engine.
+    variables.setdefault("DOCKER_HOST", f"unix://{folder}/docker.sock")
     settings = [
         f"ListenAddress 127.0.0.1:{server.port}",
         f"HostKey {folder}/host_key",

@@ -108,14 +108,22 @@ def _open_store(*, keep: bool) -> Iterator[Store]:
 
 def _measure(store: Store, run_id: str, jobs: Sequence[StoredJob], *, keep: bool, as_json: bool) -> Exit:
     from benchgate.cli.watching import watching
-    from benchgate.report import write_report
-    from benchgate.report.rows import result_rows
-    from benchgate.report.terminal import print_run
     from benchgate.running.foreground import run_jobs
 
     console(stderr=True).print(f"Run {run_id}")
     with watching() as progress:
         uninterrupted = run_jobs(store, jobs, progress)
+    problems = _print_outcome(store, run_id, keep=keep, as_json=as_json)
+    if not uninterrupted:
+        return Exit.INTERRUPTED
+    return Exit.FAILED if problems else Exit.PASSED
+
+
+def _print_outcome(store: Store, run_id: str, *, keep: bool, as_json: bool) -> list[str]:
+    from benchgate.report import write_report
+    from benchgate.report.rows import result_rows
+    from benchgate.report.terminal import print_run
+
     run = store.load_run(run_id)
     report = write_report(store, run_id) if keep else None
     if as_json:
@@ -124,9 +132,7 @@ def _measure(store: Store, run_id: str, jobs: Sequence[StoredJob], *, keep: bool
         print_run(run, console())
         if report:
             console().print(f"Report: {report}", soft_wrap=True)
-    if not uninterrupted:
-        return Exit.INTERRUPTED
-    return Exit.FAILED if run.problems() else Exit.PASSED
+    return run.problems()
 
 
 def _print_plan(plan: RunPlan, as_json: bool) -> None:

@@ -1,0 +1,140 @@
+"""Checking that a host can run jobs, and saying how to mend what is wrong."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from benchgate.fleet import containers, posix
+from benchgate.fleet.hosts import Host
+from benchgate.fleet.launcher import Info, Launcher
+from benchgate.fleet.transport import HostError, UnreachableError
+
+# Exported models and compiled engines are kept on the target.
+AMPLE_DISK_GB = 10
+LEAST_DISK_GB = 1
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    found: str
+    remedy: str = ""
+
+
+async def examine(host: Host) -> list[Check]:
+    """The checks in order, up to a failure that the later ones depend on."""
+    checks = [
+        Check("quarantine", "warning", ", ".join([*quarantine.devices, str(quarantine)]))
+        for quarantine in host.quarantines()
+    ]
+    with Launcher(host) as launcher:
+        try:
+            async for check in _checks(launcher):
+                checks.append(check)
+        except UnreachableError as error:
+            checks.append(Check("ssh", "failed", error.cause, error.remedy))
+        except HostError as error:
+            checks.append(Check("shell", "failed", str(error), "The user's login must be able to run `sh`."))
+    return checks
+
+
+async def _checks(launcher: Launcher) -> AsyncIterator[Check]:
+    host = launcher.host
+    lines = (await launcher.ask(posix.facts(launcher.root))).decode(errors="replace").splitlines()
+    facts = {name: value for name, _, value in (line.partition("=") for line in lines)}
+    if not host.is_local:
+        yield Check("ssh", "ok", f"logged in as {facts.get('user')}")
+    yield disk_check(facts)
+    if "writable" not in facts:
+        return
+    step = "docker"
+    try:
+        if host.image:
+            version = await launcher.ask(posix.docker_version(launcher.root))
+            yield Check(step, "ok", f"engine {version.decode(errors='replace').strip()}")
+            step = "image"
+            inspected = (await launcher.ask(posix.image(launcher.root, host))).decode(errors="replace")
+            yield Check(step, "ok", f"{host.image} is {containers.digest(host.image, inspected)}")
+        step = "python"
+        info = await launcher.info()
+    except UnreachableError:
+        raise
+    except HostError as error:
+        yield Check(step, "failed", str(error), _remedy(step, str(error), host))
+        return
+    yield Check(step, "ok", f"Python {info.versions.get('python')}, NumPy {info.versions.get('numpy')}")
+    for check in gpu_checks(host, facts, info):
+        yield check
+
+
+def _remedy(step: str, error: str, host: Host) -> str:
+    if step == "docker":
+        if "permission denied" in error.lower():
+            return "Add the user to the group `docker`, then log in again."
+        if "not found" in error:
+            return "Install Docker, or drop `image` to run bare."
+        return "Start the engine: `sudo systemctl start docker`."
+    if step == "image":
+        if containers.pull_policy(host) == "never":
+            return "Build or load the image on the host, name its registry, or set `pull: missing`."
+        return "Check the name and `docker login` on the host; for an image built there, set `pull: never`."
+    if "mount" in error:
+        return "Create the path on the host, or drop it from `mounts`."
+    where = "in the image" if host.image else "on the host"
+    return f"Install Python 3.10 or newer with NumPy {where}, or set `python` to one that has it."
+
+
+def disk_check(facts: Mapping[str, str]) -> Check:
+    root, free_kib = facts.get("root"), facts.get("free_kib", "")
+    if "writable" not in facts:
+        return Check(
+            "disk", "failed", f"{root} cannot be written", "Set `workdir` to a folder of the user's."
+        )
+    if not free_kib.isdigit():
+        return Check("disk", "warning", f"the free space in {root} is not known", "Install `df`.")
+    free_gb = int(free_kib) * 1024 / 1e9
+    found = f"{free_gb:.1f} GB free in {root}"
+    if free_gb >= AMPLE_DISK_GB:
+        return Check("disk", "ok", found)
+    remedy = "Empty its `cache` and `files` folders between runs, or set `workdir` to a larger disk."
+    return Check("disk", "failed" if free_gb < LEAST_DISK_GB else "warning", found, remedy)
+
+
+def gpu_checks(host: Host, facts: Mapping[str, str], info: Info) -> Iterator[Check]:
+    if host.devices == "cpu":
+        return
+    gpus = [device for device in info.devices if device.kind == "gpu"]
+    if not gpus:
+        yield _no_gpu(host, facts, info.error)
+        return
+    listed = ", ".join(f"{gpu.name} ({gpu.model})" for gpu in gpus)
+    known = {name for gpu in gpus for name in (gpu.name.removeprefix("gpu"), gpu.uuid)}
+    if absent := [name for name in host.devices if name not in known and isinstance(host.devices, tuple)]:
+        remedy = "Correct `devices`, or find out with `dmesg` why the GPU has gone."
+        yield Check("driver", "failed", f"there is no GPU {', '.join(absent)}, only {listed}", remedy)
+    else:
+        yield Check("driver", "ok", f"{info.versions.get('driver', 'version not known')}: {listed}")
+    for gpu in gpus:
+        if (users := info.processes.get(gpu.name)) is None:
+            remedy = "Make NVML or amdsmi available to the runner."
+            yield Check("processes", "warning", f"other users of {gpu.name} cannot be seen", remedy)
+        elif users:
+            remedy = "End them, or quarantine the GPU: a job waits for them, then reports an error."
+            yield Check("processes", "failed", f"{gpu.name} is in use by {', '.join(users)}", remedy)
+        else:
+            yield Check("processes", "ok", f"{gpu.name} is free")
+
+
+def _no_gpu(host: Host, facts: Mapping[str, str], error: str) -> Check:
+    if host.image and "gpu_driver" in facts:
+        remedy = (
+            "Install the NVIDIA Container Toolkit, or give the container the driver's libraries by `mounts`."
+        )
+        return Check("driver", "failed", error or "the host has a GPU, but the container sees none", remedy)
+    if error or "gpu_driver" in facts or "gpu_card" in facts or host.devices != "auto":
+        remedy = "Install or reload the driver until `nvidia-smi` or `amd-smi` lists the GPU for this user."
+        return Check("driver", "failed", error or "no GPU can be used", remedy)
+    return Check(
+        "driver", "warning", "there is no GPU, so jobs measure the CPU", "Set `devices: cpu` if so meant."
+    )
