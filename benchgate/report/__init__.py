@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,15 +56,9 @@ def _default_path(run_id: str) -> Path:
 
 
 def _save(html: str, path: Path) -> Path:
-    """Write a page whole or not at all."""
-    draft = path.parent / f".{uuid.uuid4().hex}.html"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_text(html, encoding="utf-8", errors="replace")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        path.write_text(html, encoding="utf-8", errors="replace")
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     return path

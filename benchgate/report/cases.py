@@ -12,8 +12,7 @@ from benchgate.report import text
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
-RATES = ("bandwidth", "flops", "throughput")
-# A device this far behind the median of its model is named.
+# A figure this far from its peers or its history is pointed out.
 NOTABLE_PCT = 2.0
 # Worst first.
 STATUSES = ("incorrect", "error", "timeout", "missing", "cancelled", "unsupported")
@@ -42,7 +41,7 @@ class Figure:
 
     @cached_property
     def values(self) -> list[float]:
-        return [statistics.median(result.launches) for result in self.results]
+        return [value for result in self.results if (value := result.value) is not None]
 
     @cached_property
     def value(self) -> float:
@@ -92,8 +91,9 @@ class CaseRow:
 
     @cached_property
     def rate(self) -> Figure | None:
-        rates = (self.figures.get(name) for name in RATES)
-        return next((figure for figure in rates if figure and figure is not self.main), None)
+        """The same measurement as work a second, such as a bandwidth."""
+        rates = (figure for figure in self.figures.values() if figure.first.unit.endswith("/s"))
+        return next((figure for figure in rates if figure is not self.main), None)
 
     @property
     def headline(self) -> Figure:
@@ -145,10 +145,11 @@ def _case_key(result: Result) -> tuple[Hashable, ...]:
 
 
 def _rows(results: list[Result]) -> list[CaseRow]:
-    """One row; but an imported case can have many judged metrics, or one in two units: a row for each."""
+    """One row, or one a metric for an imported case with unrelated metrics or with two units."""
     figures = [Figure(same) for same in grouped(results, lambda r: (r.metric, r.unit)).values()]
     by_name = {figure.first.metric: figure for figure in figures}
-    if len(by_name) == len(figures) and sum(figure.first.gated for figure in figures) <= 2:
+    judged = {figure.first.metric for figure in figures if figure.first.gated}
+    if len(by_name) == len(figures) and (len(judged) <= 1 or (len(judged) == 2 and "time" in judged)):
         return [CaseRow(by_name)]
     return [CaseRow({figure.first.metric: figure}) for figure in figures]
 

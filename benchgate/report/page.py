@@ -47,7 +47,9 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(text=text, plots=plots, place=cases.place, devices=fleet.devices)
-    templates.globals.update(telemetry=telemetry, search_of=_search, median=statistics.median)
+    templates.globals.update(
+        telemetry=telemetry, search_of=_search, notable_pct=cases.NOTABLE_PCT, median=statistics.median
+    )
     return templates
 
 

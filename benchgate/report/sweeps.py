@@ -28,7 +28,8 @@ def describe(row: CaseRow, *, without: Collection[str | None] = ()) -> str:
     """A short name for a case among its siblings."""
     words = [_word(axis, value) for axis, value in row.first.params.items() if axis not in without]
     provider = "" if "provider" in without else row.first.provider
-    return ", ".join(filter(None, [provider, *words, row.conditions]))
+    conditions = {name: value for name, value in row.first.conditions.items() if name not in without}
+    return ", ".join(filter(None, [provider, *words, text.settings(conditions)]))
 
 
 def _word(axis: str, value: Scalar) -> str:
@@ -61,7 +62,8 @@ def charts(rows: Sequence[CaseRow]) -> list[plots.Chart]:
     if size is None:
         return []
     usable = [row for row in rows if _size(row, size) and plots.plottable(row.headline.value)]
-    lines = grouped(usable, lambda row: (_kind(row), describe(row, without=[size]))).values()
+    swept = _swept(rows, size)
+    lines = grouped(usable, lambda row: (_kind(row), describe(row, without=swept))).values()
     sweeps = [line for line in lines if len({_size(row, size) for row in line}) >= MIN_POINTS]
     found = [
         _chart(title, part, size)
@@ -69,6 +71,16 @@ def charts(rows: Sequence[CaseRow]) -> list[plots.Chart]:
         for title, part in _panels(alike)
     ]
     return found[:MAX_CHARTS]
+
+
+def _swept(rows: Sequence[CaseRow], size: str) -> set[str]:
+    """The size, and whatever only restates it, such as a count of elements beside their bytes."""
+    settings = [{**row.first.conditions, **row.first.params} for row in rows]
+
+    def distinct(*names: str) -> int:
+        return len({tuple(map(own.get, names)) for own in settings})
+
+    return {size} | {name for name in settings[0] if distinct(name) == distinct(size) == distinct(name, size)}
 
 
 def _panels(lines: list[list[CaseRow]]) -> Iterator[tuple[str, list[list[CaseRow]]]]:
@@ -86,7 +98,7 @@ def _chart(title: str, lines: list[list[CaseRow]], size: str) -> plots.Chart:
     if len(lines) > 1 and len({row.first.provider for row in rows}) == 1:
         shared.add("provider")
     points = {
-        describe(line[0], without={size, *shared}) or metric: [
+        describe(line[0], without=_swept(rows, size) | shared) or metric: [
             _point(row, size) for row in sorted(line, key=lambda row: _size(row, size))
         ]
         for line in lines

@@ -111,6 +111,19 @@ def test_a_sweep_has_a_line_for_each_provider_and_splits_when_crowded():
     assert titles == ["read: bandwidth by bytes", "write: bandwidth by bytes"]
 
 
+def test_a_setting_that_restates_the_size_does_not_break_a_sweep():
+    cases = (measured("reduce", {"size": 4 * n, "count": n}, 1.0, busbw=(n, "GB/s", None)) for n in (1, 2, 4))
+    (chart,) = sweeps.charts(case_rows(run_of(*cases)))
+    assert [(point.x, point.y) for point in chart.lines["torch"]] == [(4, 1), (8, 2), (16, 4)]
+
+
+def test_unrelated_metrics_and_different_units_get_rows_of_their_own():
+    (one,) = measured("memory", {}, 1.0)
+    metrics = [replace(one, metric="read"), replace(one, metric="write")]
+    units = [one, replace(one, host="b", unit="ms")]
+    assert [len(case_rows(run_of(results))) for results in (metrics, units)] == [2, 2]
+
+
 def test_inference_sets_providers_side_by_side():
     wrong = absent(served("tvm", 1, 1.0)[0], "incorrect", "off by 2")
     run = run_of(served("trt", 8, 2000.0), served("trt", 1, 500.0), served("ort", 1, 1000.0), [wrong])
