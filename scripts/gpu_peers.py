@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ from benchgate_runner.gpu.nvrtc import compile_module
 from benchgate_runner.harness.measure import measure
 from benchgate_runner.host import devices
 from benchgate_runner.protocol import EVENTS_FILE, JOB_FILE, Case, Job, Options
+
+Build = Callable[[], Workload]
 
 SPIN = """
 extern "C" __global__ void spin(float* done, unsigned long long nanoseconds) {
@@ -83,7 +86,9 @@ def _wall_ms(action: Callable[[], object]) -> float:
 def memory(inputs: Inputs) -> None:
     for operation in ("read", "write", "copy", "triad"):
         field = {
-            name: _built_in(inputs, "memory_bandwidth", provider=provider, operation=operation, bytes=2**32)
+            name: partial(
+                _built_in, inputs, "memory_bandwidth", provider=provider, operation=operation, bytes=2**32
+            )
             for name, provider in (("ours", "cuda"), ("torch", "torch"))
         }
         _race(inputs, f"{operation} 4 GiB", field)
@@ -93,7 +98,7 @@ def host_copies(inputs: Inputs) -> None:
     for direction in ("h2d", "d2h", "both"):
         shared = {"direction": direction, "memory": "pinned", "engine": "dma", "bytes": 2**28}
         field = {
-            name: _built_in(inputs, "copy", provider=provider, **shared)
+            name: partial(_built_in, inputs, "copy", provider=provider, **shared)
             for name, provider in (("ours", "cuda"), ("torch", "torch"))
         }
         _race(inputs, f"{direction} 256 MiB", field, rounds=5)
@@ -102,10 +107,15 @@ def host_copies(inputs: Inputs) -> None:
 def gemm(inputs: Inputs) -> None:
     for dtype in ("fp64", "fp32", "fp16", "bf16", "fp8", "int8", "tf32"):
         ours = _built_in(inputs, "gemm", provider="torch", dtype=dtype, size=8192)
-        _race(inputs, f"gemm {dtype} 8192", {"ours": ours, **_gemm_peers(inputs, dtype, ours)}, rounds=2)
+        _race(
+            inputs,
+            f"gemm {dtype} 8192",
+            {"ours": partial(replace, ours), **_gemm_peers(inputs, dtype, ours)},
+            rounds=2,
+        )
 
 
-def _gemm_peers(inputs: Inputs, dtype: str, ours: Workload) -> dict[str, Workload]:
+def _gemm_peers(inputs: Inputs, dtype: str, ours: Workload) -> dict[str, Build]:
     a, b = inputs.random(8192, 8192, dtype=dtype), inputs.random(8192, 8192, dtype=dtype)
     exact = a.double() @ b.double()
     by_columns, one = b.T.contiguous().T, torch.ones((), device="cuda")
@@ -121,7 +131,7 @@ def _gemm_peers(inputs: Inputs, dtype: str, ours: Workload) -> dict[str, Workloa
 
         left, right = cupy.from_dlpack(a), cupy.from_dlpack(b)
         runs["cupy"] = lambda: torch.from_dlpack(left @ right)
-    return {name: replace(ours, run=run, reference=lambda: exact) for name, run in runs.items()}
+    return {name: partial(replace, ours, run=run, reference=lambda: exact) for name, run in runs.items()}
 
 
 def _built_in(inputs: Inputs, benchmark: str, **arguments: Any) -> Workload:
@@ -129,12 +139,13 @@ def _built_in(inputs: Inputs, benchmark: str, **arguments: Any) -> Workload:
     return workload
 
 
-def _race(inputs: Inputs, title: str, field: dict[str, Workload], rounds: int = 3) -> None:
+def _race(inputs: Inputs, title: str, field: dict[str, Build], rounds: int = 3) -> None:
+    """Each workload is built for its turn and then freed, so that all get the same memory."""
     rates: dict[str, list[float]] = {name: [] for name in field}
     winners: dict[str, str | None] = {}
     for _ in range(rounds):
-        for name, workload in field.items():
-            measured = measure(workload, inputs.device, Options(), earlier_winner=winners.get(name))
+        for name, build in field.items():
+            measured = measure(build(), inputs.device, Options(), earlier_winner=winners.get(name))
             winners[name] = measured.detail.get("search", {}).get("winner")
             rate = measured.metrics[1]
             rates[name].append(rate.value)

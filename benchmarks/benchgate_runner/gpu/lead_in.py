@@ -19,15 +19,19 @@ _PTX = f"""
 .target sm_50
 .address_size 64
 
-.visible .entry {FLUSH}(.param .u64 buffer) {{
-    .reg .u32 block, thread, index;
-    .reg .u64 address;
+.visible .entry {FLUSH}(.param .u64 buffer, .param .u64 dirty) {{
+    .reg .pred write;
+    .reg .u32 block, thread, index, word<4>;
+    .reg .u64 address, flag;
+    ld.param.u64 flag, [dirty];
+    setp.ne.u64 write, flag, 0;
     ld.param.u64 address, [buffer];
     mov.u32 block, %ctaid.x;
     mov.u32 thread, %tid.x;
     mad.lo.u32 index, block, {_BLOCK}, thread;
     mad.wide.u32 address, index, 16, address;
-    st.global.v4.u32 [address], {{index, block, thread, index}};
+    @write st.global.v4.u32 [address], {{index, block, thread, index}};
+    @!write ld.volatile.global.v4.u32 {{word0, word1, word2, word3}}, [address];
     ret;
 }}
 
@@ -46,9 +50,9 @@ again:
 """
 
 
-def flush(l2_bytes: int, stream: int) -> None:
-    """Push the work's data out of the L2 cache, by writing twice its size."""
-    _flush_kernel(l2_bytes, stream)()
+def flush(l2_bytes: int, stream: int, *, dirty: bool) -> None:
+    """Push the work's data out of the L2 cache, by reading twice its size, or with `dirty` by writing it."""
+    _flush_kernel(l2_bytes, stream, dirty)()
 
 
 def hold(seconds: float, stream: int) -> None:
@@ -66,9 +70,9 @@ def _buffer(l2_bytes: int) -> DeviceArray:
 
 
 @functools.lru_cache(maxsize=8)
-def _flush_kernel(l2_bytes: int, stream: int) -> Callable[[], None]:
+def _flush_kernel(l2_bytes: int, stream: int, dirty: bool) -> Callable[[], None]:
     buffer = _buffer(l2_bytes)
-    return _module().bind(FLUSH, buffer.nbytes // (16 * _BLOCK), _BLOCK, buffer.address, stream=stream)
+    return _module().bind(FLUSH, buffer.nbytes // (16 * _BLOCK), _BLOCK, buffer.address, dirty, stream=stream)
 
 
 @functools.lru_cache(maxsize=8)

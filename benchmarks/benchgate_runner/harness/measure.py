@@ -34,6 +34,7 @@ def measure(
 ) -> Measurement:
     timer = make_timer(workload, device, options)
     checker = Checker(workload, timer.synchronize)
+    timer.output_bytes = checker.output_bytes
     detail = dict(workload.detail)
 
     def race(candidate: Run, count: int) -> list[float]:

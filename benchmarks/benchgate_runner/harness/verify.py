@@ -29,6 +29,7 @@ class Checker:
         self._synchronize = synchronize
         reference = arrays.leaves(workload.reference())
         self._expected = {name: arrays.readable(array) for name, array in reference.items()}
+        self.output_bytes = sum(array.nbytes for array in self._expected.values())
 
     def check(self, run: Run) -> float:
         """Run once and return the largest error, or raise Incorrect."""

@@ -22,6 +22,7 @@ class Timer(ABC):
 
     def __init__(self, workload: Workload, device: Device, *, cold: bool) -> None:
         self.cold = cold
+        self.output_bytes = 0
         self._workload = workload
         self._device = device
         self._queueing_s = 0.0

@@ -18,7 +18,10 @@ class _CudaTimer(Timer):
 
     def _flush(self) -> None:
         if self.cold:
-            lead_in.flush(int(self._device.properties["l2_bytes"]), self._workload.stream)
+            # Work pays for writing back what the flush left dirty. That is fair only to work which
+            # itself ends with the cache full of its own output.
+            l2_bytes = int(self._device.properties["l2_bytes"])
+            lead_in.flush(l2_bytes, self._workload.stream, dirty=self.output_bytes > l2_bytes)
 
     def _lead_in(self) -> None:
         """Keep the stream busy until the whole work is queued, so that the host's pace is not timed.
