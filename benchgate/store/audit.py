@@ -90,14 +90,14 @@ def _take_measurement(found: Audit, event: Measured) -> str:
     earlier = found.measured.setdefault((event.case, event.device), [])
     if any(other.launch == event.launch for other in earlier):
         return f"launch {event.launch} of {case.name} is reported twice"
-    if event.status == "ok" and (flaw := _implausible(event)):
+    if event.status == "ok" and (flaw := _implausible(event, is_command=case.command is not None)):
         event = replace(event, status="error", reason=f"the host reported {flaw}", metrics=())
     earlier.append(event)
     return ""
 
 
-def _implausible(event: Measured) -> str:
-    if not event.metrics:
+def _implausible(event: Measured, *, is_command: bool) -> str:
+    if not (event.output if is_command else event.metrics):
         return "no figures"
     names = {metric.name for metric in event.metrics}
     if len(names) < len(event.metrics) or "" in names:

@@ -83,7 +83,14 @@ def _results(host: str, entry: _Planned) -> Iterator[Result]:
         yield result(status=status, reason=": ".join(filter(None, [why, entry.first_job.reason])))
         return
     worst = min(launches, key=lambda launch: _STATUSES.index(launch.status))
-    if worst.status != "ok":
+    if case.command and worst.status == "ok":
+        from benchgate.store import outputs
+
+        yield from outputs.fold(result(detail=_detail(launches)), case.command.format, launches)
+    elif case.command and worst.status == "unsupported" and worst.detail.get("covered"):
+        # It ran once for the whole host, under another device.
+        return
+    elif worst.status != "ok":
         yield result(status=worst.status, reason=worst.reason or "no reason given", detail=_detail([worst]))
     elif difference := _disagreement(launches):
         yield result(status="error", reason=f"its launches differ in their {difference}")

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from benchgate.errors import InputError, suggest
-from benchgate.suites import values
+from benchgate.suites import commands, values
+from benchgate.suites.models import locate_model
 from benchgate.suites.schema import Entry, OptionChanges, Suite, load_benchmarks
 from benchgate_runner.definition import Benchmark, Level
 from benchgate_runner.protocol import Case, Kind, Options, Scalar
@@ -26,10 +27,12 @@ def entries(suite: Suite) -> list[tuple[Benchmark, Entry]]:
     own = known.keys() - load_benchmarks([]).keys()
     listed = suite.benchmarks or [Entry(name=name) for name in known if name in own]
     for entry in listed:
-        if entry.name not in known:
+        if entry.command:
+            commands.check_name(entry, listed, known)
+        elif entry.name not in known:
             hint = suggest(entry.name, known) or " `benchgate list` shows them."
             raise InputError(f"there is no benchmark called {entry.name!r}.{hint}")
-    return [(known[entry.name], entry) for entry in listed]
+    return [(commands.as_benchmark(e) if e.command else known[e.name], e) for e in listed]
 
 
 def expand(
@@ -42,7 +45,8 @@ def expand(
         raise InputError(f"the sweep has {count:,} cases, more than the limit of {MAX_CASES:,}")
     merged: dict[tuple[Any, ...], Planned] = {}
     for (benchmark, entry, _), grid in zip(chosen, grids, strict=True):
-        for case, files in _cases(benchmark, level, grid, _options(suite.options, entry.options, changes)):
+        planned = _cases(benchmark, level, grid, _options(suite.options, entry.options, changes))
+        for case, files in commands.attach(entry, suite.path.parent, planned) if entry.command else planned:
             key = (case.name, case.provider, case.options.timer, case.options.cache, files)
             kinds = case.kinds + (merged[key][0].kinds if key in merged else ())
             merged[key] = dataclasses.replace(case, kinds=tuple(k for k in KINDS if k in kinds)), files
@@ -56,7 +60,10 @@ def locate_files(benchmark: Benchmark, grid: Grid, folder: Path) -> Grid:
         path = folder / os.path.expanduser(str(value))  # noqa: PTH111 - Path's raises for an unknown user
         return str(path.absolute()) if os.path.isfile(path) else value  # noqa: PTH113 - and for a long name
 
-    return {name: [*map(locate, given)] if name in benchmark.files else given for name, given in grid.items()}
+    found = {name: [*map(locate, grid[name])] for name in benchmark.files if name in grid}
+    if benchmark.name == "inference" and "model" in found:
+        found["model"] = [*map(locate_model, found["model"])]
+    return grid | found
 
 
 def _grid(suite: Suite, benchmark: Benchmark, entry: Entry, overrides: Grid) -> Grid:

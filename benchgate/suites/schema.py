@@ -51,6 +51,19 @@ class Entry(FileModel):
     name: str
     set: dict[str, Annotated[list[Any], Field(min_length=1), OneOrMany]] = Field(default_factory=dict)
     options: OptionChanges = OptionChanges()
+    # An outside program: its arguments, the format of its output, and files to send with it.
+    command: list[Annotated[str, Field(pattern=r"^[^\x00]*$")]] = Field(default=[])
+    format: str = ""
+    files: Annotated[list[str], OneOrMany] = Field(default=[])
+    each_gpu: bool = False
+
+    @model_validator(mode="after")
+    def _whole_command(self) -> "Entry":
+        if self.model_fields_set & {"command", "format", "files", "each_gpu"} and not (
+            self.command and self.format
+        ):
+            raise ValueError("an entry for an outside program needs both `command` and `format`")
+        return self
 
 
 def _as_entry(value: Any) -> Any:

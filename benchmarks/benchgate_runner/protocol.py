@@ -65,6 +65,17 @@ class Options:
 
 
 @dataclass(frozen=True)
+class Command:
+    """An outside program. It runs once and sees all of the job's GPUs or, with `each_gpu`, on each."""
+
+    arguments: tuple[str, ...]
+    format: str
+    # Names among the job's `files`, which the program finds in its working folder.
+    files: tuple[str, ...] = ()
+    each_gpu: bool = False
+
+
+@dataclass(frozen=True)
 class Case:
     """One case on one provider. It is measured only on the `kinds` of device that it was planned for."""
 
@@ -74,6 +85,7 @@ class Case:
     version: int = 1
     kinds: tuple[Kind, ...] = ("gpu", "cpu")
     options: Options = Options()
+    command: Command | None = None
 
     @property
     def name(self) -> str:
@@ -106,10 +118,13 @@ class Job:
         version = fields.pop("version", None)
         if version != VERSION:
             raise ValueError(f"job format {version} is not known; this runner reads format {VERSION}")
-        fields["cases"] = [
-            Case(**{**_tuples(case), "options": Options(**case["options"])}) for case in fields["cases"]
-        ]
+        fields["cases"] = [_case(case) for case in fields["cases"]]
         return cls(**_tuples(fields))
+
+
+def _case(fields: dict[str, Any]) -> Case:
+    command = fields.get("command") and Command(**_tuples(fields["command"]))
+    return Case(**{**_tuples(fields), "options": Options(**fields["options"]), "command": command})
 
 
 def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
@@ -180,6 +195,8 @@ class Measured:
     conditions: dict[str, Scalar] = field(default_factory=dict)
     # Recorded but not part of the key: `error`, `search`, `before`, `after`, `throttled`, `wall_s`.
     detail: dict[str, Any] = field(default_factory=dict)
+    # A command has no metrics, but what it wrote, as `commands.pack` makes it.
+    output: str = ""
 
 
 @dataclass(frozen=True)

@@ -55,13 +55,18 @@ def _is_called(gpu: Device, names: Sequence[str]) -> bool:
     return any(name in (gpu.name, gpu.name.removeprefix("gpu"), gpu.uuid) for name in names)
 
 
-def bind(device: Device, peer: Device | None) -> None:
-    """Make `device` this process's first GPU and `peer` its second. Call it before any GPU library."""
-    visible = [gpu for gpu in (device, peer) if gpu is not None and gpu.kind == "gpu"]
-    if device.properties.get("vendor") == "AMD":
+def show_only(devices: Sequence[Device]) -> None:
+    """Hide all other GPUs from this process and its children."""
+    visible = [gpu for gpu in devices if gpu.kind == "gpu"]
+    if devices[0].properties.get("vendor") == "AMD":
         os.environ["HIP_VISIBLE_DEVICES"] = ",".join(str(gpu.properties["hip_index"]) for gpu in visible)
     else:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in visible)
+
+
+def bind(device: Device, peer: Device | None) -> None:
+    """Make `device` this process's first GPU and `peer` its second. Call it before any GPU library."""
+    show_only([device, peer] if peer else [device])
     if device.kind == "gpu":
         _stay_near(str(device.properties["pci_address"]))
     if device.properties.get("vendor") == "NVIDIA":

@@ -45,7 +45,7 @@ class Child:
             if alive:
                 return None
         self._process.join(5)
-        raise Died(f"the process {_ending(self._process.exitcode)}; its output is in {self._log.name}")
+        raise Died(f"the process {ending(self._process.exitcode)}; its output is in {self._log.name}")
 
     def kill(self) -> None:
         if sys.platform != "win32":
@@ -57,7 +57,7 @@ class Child:
         self.pipe.close()
 
 
-def _ending(code: int | None) -> str:
+def ending(code: int | None) -> str:
     if code is None:
         return "closed its pipe"
     if code >= 0:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
-from benchgate_runner.protocol import Device, Measured, Measuring, Status
-from benchgate_runner.supervisor import launch
+from benchgate_runner.protocol import Case, Device, Measured, Measuring, Status
+from benchgate_runner.supervisor import command, launch
 from benchgate_runner.supervisor.child import Child, Died
 from benchgate_runner.supervisor.session import Session
 
@@ -31,14 +32,23 @@ class Launches:
                 devices = [
                     d for d in self._group if d.kind in case.kinds and (index, d.name) not in self._given_up
                 ]
+                # A command gets the GPUs to itself, and leaves nothing running.
+                if case.command:
+                    self._end_children()
                 for device in devices:
                     self._session.log.write(Measuring(index, device.name, self._number))
-                    self._child(device).send(launch.Request(index, self._winners.get((index, device.name))))
+                    request = launch.Request(index, self._winners.get((index, device.name)))
+                    self._child(device, case).send(request)
                 self._gather(index, [device.name for device in devices], case.options.timeout_s)
-            while self._children:
-                self._session.end(self._children.popitem()[1])
+                if case.command:
+                    self._end_children()
+            self._end_children()
 
-    def _child(self, device: Device) -> Child:
+    def _end_children(self) -> None:
+        while self._children:
+            self._session.end(self._children.popitem()[1])
+
+    def _child(self, device: Device, case: Case) -> Child:
         if device.name not in self._children:
             following = self._usable[(self._usable.index(device) + 1) % len(self._usable)]
             assignment = launch.Assignment(
@@ -49,7 +59,8 @@ class Launches:
                 peer=following if following is not device else None,
                 together=len(self._group) > 1,
             )
-            self._children[device.name] = self._session.start(device.name, launch.serve, assignment)
+            body = partial(command.serve, usable=self._usable) if case.command else launch.serve
+            self._children[device.name] = self._session.start(device.name, body, assignment)
         return self._children[device.name]
 
     def _gather(self, index: int, pending: list[str], timeout_s: float) -> None:

@@ -1,0 +1,64 @@
+"""Suite entries that run an outside program."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from benchgate.errors import InputError, suggest
+from benchgate.suites.schema import Entry
+from benchgate_runner.commands import HOST_PLACEHOLDERS, placeholders
+from benchgate_runner.definition import Benchmark, Levels
+from benchgate_runner.protocol import Case, Command
+
+PROVIDER = "command"
+
+_Planned = tuple[Case, tuple[Path, ...]]
+
+
+def check_name(entry: Entry, entries: Sequence[Entry], benchmarks: Collection[str]) -> None:
+    """The name is all that tells a command's results from those of another."""
+    if not re.fullmatch(r"[\w.-]+", entry.name):
+        raise InputError(f"{entry.name!r}: a command's name may hold letters, digits, and _ . -")
+    others = {(*other.command,) for other in entries if other.name == entry.name}
+    if entry.name in benchmarks or len(others) > 1:
+        raise InputError(
+            f"there is another benchmark called {entry.name}; give the command a name of its own"
+        )
+
+
+def as_benchmark(entry: Entry) -> Benchmark:
+    """A definition whose axes are those of the entry's `set`, so that it is planned like any other."""
+    from benchgate.formats import check_format_name
+
+    check_format_name(entry.format)
+    used = placeholders(entry.command) - set(HOST_PLACEHOLDERS)
+    for name in sorted(used - set(entry.set)):
+        hint = (
+            suggest(name, [*entry.set, *HOST_PLACEHOLDERS]) or f" To keep the braces, write {{{{{name}}}}}."
+        )
+        raise InputError(f"{entry.name}: the command has {{{name}}}, but `set` gives it no value.{hint}")
+    for name, values in entry.set.items():
+        if name in ("provider", *HOST_PLACEHOLDERS):
+            raise InputError(f"{entry.name}: `set` cannot give {name}, which benchgate fills in")
+        if name not in used:
+            raise InputError(f"{entry.name}: `set` gives {name}, but the command has no {{{name}}}")
+        if not all(isinstance(value, bool | int | float | str) for value in values):
+            raise InputError(f"{entry.name}: the values of {name} must be numbers, text, true or false")
+    axes = {name: Levels(values) for name, values in entry.set.items()}
+    return Benchmark(entry.name, "", 1, Levels([PROVIDER]), axes, {}, (), None, _runs_on_the_host)
+
+
+def _runs_on_the_host(**_: Any) -> NoReturn:
+    raise NotImplementedError("the runner starts a command itself")
+
+
+def attach(entry: Entry, folder: Path, planned: Iterable[_Planned]) -> list[_Planned]:
+    """The cases with their command, and the files to send, whose paths count from the suite's folder."""
+    files = tuple((folder / Path(name).expanduser()).absolute() for name in entry.files)
+    for file in files:
+        if not file.is_file():
+            raise InputError(f"{entry.name}: the file {file} does not exist")
+    command = Command(tuple(entry.command), entry.format, tuple(file.name for file in files), entry.each_gpu)
+    return [(replace(case, command=command), files) for case, _ in planned]

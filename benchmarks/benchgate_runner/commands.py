@@ -1,0 +1,49 @@
+"""What controller and runner share about outside programs: placeholders, and how output travels."""
+
+from __future__ import annotations
+
+import base64
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+
+from benchgate_runner.errors import Unmeasurable
+from benchgate_runner.protocol import Scalar
+
+MAX_OUTPUT_BYTES = 64 * 2**20
+# An event is one line of the log, and the controller reads lines of up to 8 MiB.
+MAX_PACKED_BYTES = 5 * 2**20
+HOST_PLACEHOLDERS = ("output", "python")
+
+# `${name}` belongs to a shell, and `{{name}}` stands for `{name}`.
+_PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
+
+
+def placeholders(arguments: Sequence[str]) -> set[str]:
+    return {name for argument in arguments for _, name in _PLACEHOLDER.findall(argument) if name}
+
+
+def fill(arguments: Sequence[str], values: Mapping[str, Scalar]) -> list[str]:
+    texts = {
+        name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in values.items()
+    }
+    return [_PLACEHOLDER.sub(lambda found: found[1] or texts[found[2]], argument) for argument in arguments]
+
+
+def pack(output: bytes) -> str:
+    compressed = zlib.compress(output)
+    if len(compressed) > MAX_PACKED_BYTES:
+        raise Unmeasurable(f"the output is over the limit of {MAX_PACKED_BYTES // 2**20} MiB when compressed")
+    return base64.b64encode(compressed).decode()
+
+
+def unpack(packed: str) -> bytes:
+    """Raises ValueError for what `pack` cannot have made."""
+    stream = zlib.decompressobj()
+    try:
+        output = stream.decompress(base64.b64decode(packed), MAX_OUTPUT_BYTES + 1)
+    except zlib.error as error:
+        raise ValueError(str(error)) from None
+    if not stream.eof:
+        raise ValueError("cut off, or over the limit of size")
+    return output
