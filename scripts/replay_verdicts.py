@@ -25,6 +25,7 @@ from benchgate.store.decisions import MEMORY_NIGHTS
 from benchgate.verdicts import findings
 from benchgate.verdicts.changes import MIN_RUNS, find_changes
 from benchgate.verdicts.comparison import compare, unsettled
+from benchgate.verdicts.looks import Look
 from benchgate.verdicts.peers import diagnose_by_peers
 
 LAUNCHES = 8
@@ -59,11 +60,11 @@ def nights(series: Path, truth_file: Path) -> dict[str, object]:
 
 
 def settle(recording, places, rng, looks, *, slowed=lambda result: 1.0, both=True, divided=True):
-    """Launches are drawn with replacement. Unless `divided`, every look takes the whole risk."""
+    """Launches are drawn with replacement and doubled. Unless `divided`, each look takes all the risk."""
     pool = {result.case: np.array(result.launches) for result in recording.results}
 
     def more(result, factor):
-        drawn = factor * rng.choice(pool[result.case], LAUNCHES)
+        drawn = factor * rng.choice(pool[result.case], len(result.launches) or LAUNCHES)
         return replace(result, launches=(*result.launches, *drawn.tolist()))
 
     empty = [
@@ -73,8 +74,8 @@ def settle(recording, places, rng, looks, *, slowed=lambda result: 1.0, both=Tru
     candidate = {(r.host, r.device, r.case): more(r, slowed(r)) for r in empty}
     for look in range(1, looks + 1):
         sides = [Run(id=name, results=tuple(side.values())) for name, side in (("a", base), ("b", candidate))]
-        found = compare(sides[:1], sides[1], looks=looks if divided else 1)
-        wanted = unsettled(replace(found, looks=looks), look)
+        found = compare(sides[:1], sides[1], look=Look(look, looks) if divided else Look())
+        wanted = unsettled(replace(found, look=Look(look, looks)))
         if not wanted:
             break
         for key in ((case.host, case.device, case.case) for case in wanted):
@@ -111,11 +112,11 @@ def fleet(recordings: list[Run], trials: int, rng: np.random.Generator) -> dict[
     places = [(f"host{host}", f"gpu{device}") for host in range(40) for device in range(8)]
     tally = Counter()
     for recording in recordings * trials:
-        found = settle(recording, places, rng, 4)
+        found = settle(recording, places, rng, 5)
         tally[f"unchanged: {found.verdict}"] += 1
         tally[f"unchanged, peers: {diagnose_by_peers(found.candidate).verdict}"] += 1
         found = settle(
-            recording, places, rng, 4, slowed=lambda r: 1.1 if (r.host, r.device) == places[0] else 1
+            recording, places, rng, 5, slowed=lambda r: 1.1 if (r.host, r.device) == places[0] else 1
         )
         blamed = {(case.host, case.device) for case in found.cases if case.verdict == "regressed"}
         hosts = [host.host for host in diagnose_by_peers(found.candidate).hosts if host.verdict != "pass"]

@@ -26,7 +26,7 @@ def generate(runs: Sequence[Run], rules: Mapping[str, SummaryRule] | None = None
         else:
             wanted = {flat_name(result) for result in run.results if result.gated}
         for name in wanted & values.keys():
-            pooled[split_rank(name)[0]] += [value for _, value in values[name]]
+            pooled[split_rank(name)[0]] += values[name]
         for result in run.results:
             models[split_rank(flat_name(result))[0]].add(result.device_model)
     if not pooled:

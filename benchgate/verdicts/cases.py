@@ -17,8 +17,6 @@ from benchgate.verdicts.tolerances import Tolerances
 Kind = Literal["incorrect", "regressed", "missing", "inconclusive", "improved", "new", "same"]
 ORDER: tuple[Kind, ...] = get_args(Kind)
 
-# Both the false discovery rate and the chance that a case's true change lies beyond one of its bounds.
-RISK = 0.05
 SUSPICIOUS_SPEEDUP = 1.5
 # Keeps a change of exactly the tolerance within it, whatever the rounding.
 ROUNDING = 1e-9
@@ -76,19 +74,17 @@ def _case(result: Result, verdict: Kind, **fields: Any) -> CaseVerdict:
     )
 
 
-def judge_pairs(pairs: Sequence[Pair], tolerances: Tolerances, looks: int) -> list[CaseVerdict]:
+def judge_pairs(pairs: Sequence[Pair], tolerances: Tolerances, risk: float) -> list[CaseVerdict]:
     if not pairs:
         return []
     found, scale = _estimate(pairs)
-    margin = found.margin(RISK / looks)
+    margin = found.margin(risk)
     rise = found.chance_above()
     higher = np.array([pair.candidate.better == "higher" for pair in pairs])
     # With no known direction, any move is for the worse.
     higher |= np.array([pair.candidate.better is None for pair in pairs]) & (found.change < 0)
     worse = np.where(higher, 1 - rise, rise)
-    sure_worse, sure_better = (
-        _discoveries(chance, found.freedom > 0, looks) for chance in (worse, 1 - worse)
-    )
+    sure_worse, sure_better = (_discoveries(chance, found.freedom > 0, risk) for chance in (worse, 1 - worse))
     base, value, low, high = (
         _from_relative(found.base + offset, scale).tolist()
         for offset in (0, found.change, found.change - margin, found.change + margin)
@@ -105,7 +101,8 @@ def _estimate(pairs: Sequence[Pair]) -> tuple[Differences, Floats]:
     theirs = Groups.by(base.values, case_of_base[base.group])
     linear = candidate.sum(candidate.values <= 0) + theirs.sum(theirs.values <= 0) > 0
     size = theirs.sum(np.abs(theirs.values)) / theirs.count
-    scale = np.where(linear, np.where(size > 0, size, 1e-9), 0.0)
+    size = np.where(size > 0, size, candidate.sum(np.abs(candidate.values)) / candidate.count)
+    scale = np.where(linear, np.where(size > 0, size, 1.0), 0.0)
 
     numbers: dict[tuple[str, ...], int] = {}
     results = (pair.candidate for pair in pairs)
@@ -126,11 +123,11 @@ def _from_relative(values: Floats, scale: Floats) -> Floats:
     return np.where(scale > 0, values * scale, np.exp(np.minimum(values, 700)))
 
 
-def _discoveries(chance: Floats, tested: NDArray[np.bool_], looks: int) -> list[bool]:
+def _discoveries(chance: Floats, tested: NDArray[np.bool_], risk: float) -> list[bool]:
     """Benjamini and Hochberg's procedure. With one launch a side there is no test, and the size decides."""
     found = ~tested
     if tested.any():
-        found[tested] = stats.false_discovery_control(chance[tested]) <= RISK / looks
+        found[tested] = stats.false_discovery_control(chance[tested]) <= risk
     return list(found.tolist())
 
 
@@ -163,19 +160,21 @@ def _judge(pair: Pair, found: _Evidence, tolerances: Tolerances) -> CaseVerdict:
     if not any(result.launches) and not any(map(any, pair.base)):
         worst = 0.0
 
-    verdict: Kind = "same" if worst <= allowed else "inconclusive"
+    stragglers = _stragglers(pair, found, max(allowed, doubt))
+    verdict: Kind = "same" if worst <= allowed and not stragglers else "inconclusive"
     if found.surely_worse and loss > allowed:
         verdict = "regressed"
     elif found.surely_better and -loss > allowed:
         verdict = "improved"
     blocks = verdict == "regressed" or (verdict == "inconclusive" and worst > doubt)
     suspicion = _suspicion(found) if verdict != "regressed" else ""
+    doubts = _doubt(blocks, str(tolerance), str(ceiling)) if verdict == "inconclusive" else ""
     interval = base_launches + len(result.launches) > 2
     return _case(
         result,
         verdict,
         blocks=blocks,
-        reason=suspicion or _doubt(verdict, blocks, str(tolerance), str(ceiling)),
+        reason="; ".join(filter(None, [suspicion, doubts, stragglers if doubts else ""])),
         suspicious=bool(suspicion),
         base=found.base,
         value=found.value,
@@ -189,6 +188,17 @@ def _judge(pair: Pair, found: _Evidence, tolerances: Tolerances) -> CaseVerdict:
     )
 
 
+def _stragglers(pair: Pair, found: _Evidence, far: float) -> str:
+    """A robust mean sees little of a fault that strikes only some launches."""
+    sign = -1 if found.higher_is_better else 1
+    count = sum(sign * (value - found.base) > far for value in pair.candidate.launches)
+    if count < 2 or any(sign * (value - found.base) > far for run in pair.base for value in run):
+        return ""
+    return (
+        f"{count} of {len(pair.candidate.launches)} launches are past the ceiling, and none of the baseline's"
+    )
+
+
 def _suspicion(found: _Evidence) -> str:
     more, less = (found.value, found.base) if found.higher_is_better else (found.base, found.value)
     if less > 0 and more >= SUSPICIOUS_SPEEDUP * less:
@@ -196,9 +206,7 @@ def _suspicion(found: _Evidence) -> str:
     return ""
 
 
-def _doubt(verdict: Kind, blocks: bool, tolerance: str, ceiling: str) -> str:
-    if verdict != "inconclusive":
-        return ""
+def _doubt(blocks: bool, tolerance: str, ceiling: str) -> str:
     if blocks:
         return f"a loss past the ceiling of {ceiling} is not ruled out"
     return f"a loss past {tolerance} is not ruled out; one past {ceiling} is"

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from benchgate.formats.units import is_time
 from benchgate.model import Run
 from benchgate.verdicts import drift
 from benchgate.verdicts.decisions import Decision
@@ -107,7 +108,7 @@ def _levels(series: Sequence[Series], tolerances: Sequence[Amount]) -> list[list
     levels: list[list[Level]] = [[] for _ in series]
     for numbers in by_length.values():
         values = np.stack([series[number].values for number in numbers])
-        positive = (values > 0).all(axis=1)
+        positive = values.min(axis=1) > 0
         size = np.where(positive, np.median(values, axis=1), np.abs(values).mean(axis=1))
         size[size == 0] = 1
         values /= size[:, None]
@@ -142,7 +143,11 @@ def _steps(
         losses = [series.sign * (value - anchor) for _, value in levels[number:]]
         decision = next((decisions[later] for later in sorted(decisions) if later >= number), None)
         status: Status = "open"
-        if series.sign * (after - before) < 0:
+        vanished = is_time(series.identity.unit) and after <= 1e-9 * before
+        if vanished and not decision:
+            # A time of zero is a broken benchmark, not a fast one.
+            status = "open" if number == len(levels) - 1 else "recovered"
+        elif series.sign * (after - before) < 0:
             status = "improved"
         elif number in decisions:
             status = "accepted"

@@ -8,6 +8,7 @@ from benchgate.errors import InputError
 from benchgate.model import Run
 from benchgate.verdicts.cases import ORDER, CaseVerdict, judge_pairs, judge_unpaired
 from benchgate.verdicts.environment import EnvironmentChange, environment_changes
+from benchgate.verdicts.looks import ONLY_LOOK, Look
 from benchgate.verdicts.pairing import Pair, Unpaired, pair_up
 from benchgate.verdicts.tolerances import DEFAULT, Tolerances
 
@@ -20,7 +21,7 @@ class Comparison:
     base: tuple[Run, ...]
     candidate: Run
     tolerances: Tolerances
-    looks: int
+    look: Look
     # Worst first.
     cases: tuple[CaseVerdict, ...]
     # What blocks a pass apart from the cases, and what a reader should know.
@@ -30,19 +31,15 @@ class Comparison:
 
 
 def compare(
-    base: Sequence[Run], candidate: Run, tolerances: Tolerances = DEFAULT, *, looks: int = 1
+    base: Sequence[Run], candidate: Run, tolerances: Tolerances = DEFAULT, *, look: Look = ONLY_LOOK
 ) -> Comparison:
-    """`base` is one run or several to pool, oldest first.
-
-    A caller that may add launches and compare again gives the most times that it will compare as `looks`,
-    the same number each time. The risk of a wrong verdict is divided among them.
-    """
+    """`base` is one run or several to pool, oldest first. Give `look` if launches may be added."""
     if not base:
         raise InputError("there is no baseline run to compare with")
     base = list({run.id: run for run in base}.values())
     found = list(pair_up(base, candidate))
     pairs = [item for item in found if isinstance(item, Pair)]
-    cases = judge_pairs(pairs, tolerances, looks)
+    cases = judge_pairs(pairs, tolerances, look.risk)
     cases += [judge_unpaired(item) for item in found if isinstance(item, Unpaired)]
     cases.sort(key=lambda case: (ORDER.index(case.verdict), not case.blocks, -abs(case.change_pct or 0)))
 
@@ -59,7 +56,7 @@ def compare(
         base=tuple(base),
         candidate=candidate,
         tolerances=tolerances,
-        looks=looks,
+        look=look,
         cases=tuple(cases),
         problems=tuple(problems),
         notes=tuple(_notes(base, candidate, cases)),
@@ -67,12 +64,12 @@ def compare(
     )
 
 
-def unsettled(comparison: Comparison, look: int) -> list[CaseVerdict]:
-    """The cases to give more launches after comparing for the `look`th time, from 1. Empty when it is over.
+def unsettled(comparison: Comparison) -> list[CaseVerdict]:
+    """The cases to measure more before the next look, blocking ones first. Empty when the verdict is final.
 
-    Those that block come first, for a caller whose budget will not cover all.
+    Doubling a case's launches at each look, on both sides where that can be done, settles the noisiest.
     """
-    if look >= comparison.looks:
+    if comparison.look.number == comparison.look.of:
         return []
     return [case for case in comparison.cases if case.verdict == "inconclusive"]
 

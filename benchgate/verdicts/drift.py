@@ -10,6 +10,7 @@ import numpy as np
 from benchgate.model import Run
 from benchgate.verdicts.estimates import Floats
 from benchgate.verdicts.series import Identity, Series
+from benchgate.verdicts.steps import QUARTILE_OF_DIFFERENCES
 from benchgate.verdicts.tolerances import Amount
 
 RECENT_RUNS = 7
@@ -51,4 +52,4 @@ def find_drift(
 
 def _noise(values: Floats) -> float:
     differences = values[NOISE_LAG:] - values[:-NOISE_LAG]
-    return float(np.quantile(np.abs(differences - np.median(differences)), 0.75) / (1.15 * np.sqrt(2)))
+    return float(np.quantile(np.abs(differences - np.median(differences)), 0.75) / QUARTILE_OF_DIFFERENCES)

@@ -7,6 +7,7 @@ number of the group that each value belongs to.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,13 +42,13 @@ class Groups:
     def by(cls, values: Floats, group: Ints) -> "Groups":
         return cls(values, group, np.bincount(group))
 
-    def sum(self, values: NDArray[np.float64] | NDArray[np.bool_]) -> Floats:
+    def sum(self, values: NDArray[Any]) -> Floats:
         return np.bincount(self.group, values, len(self.count)).astype(np.float64)
 
     def median(self) -> Floats:
         ordered = self.values[np.lexsort((self.values, self.group))]
         first = self.count.cumsum() - self.count
-        return (ordered[first + (self.count - 1) // 2] + ordered[first + self.count // 2]) / 2
+        return np.asarray((ordered[first + (self.count - 1) // 2] + ordered[first + self.count // 2]) / 2)
 
 
 @dataclass(frozen=True)
@@ -108,9 +109,10 @@ def differences(base: Groups, case_of_base: Ints, candidate: Groups, series: Int
     base_launch = runs.sum(found.variance[theirs] * (base.count - 1)) / np.maximum(base_freedom, 1)
     base_launch = _at_least_peers(base_launch, series)
     own_launch = _at_least_peers(found.variance[own], series)
-    # A side with one launch is taken to be as noisy as the other.
-    own_launch = np.where(own_freedom > 0, own_launch, base_launch)
-    base_launch = np.where((base_freedom > 0) | (runs.count > 1), base_launch, own_launch)
+    # The side with fewer launches is taken to be no quieter than the other, which knows the noise better.
+    noisier = np.maximum(own_launch, base_launch)
+    own_launch = np.where(own_freedom < base_freedom, noisier, own_launch)
+    base_launch = np.where(base_freedom < own_freedom, noisier, base_launch)
 
     within_run = base_launch * runs.sum(1 / base.count) / runs.count
     between_runs = np.maximum(pooled.variance - within_run, 0) * (1 + 1 / runs.count)

@@ -86,9 +86,8 @@ def pair_up(bases: Sequence[Run], candidate: Run) -> Iterator[Pair | Unpaired]:
 
 def _pair_case(place: Place, before: list[Result], now: list[Result]) -> Iterator[Pair | Unpaired]:
     usable = [old for old in before if old.status == "ok" and not _flaw(old)]
-    measured = [result for result in now if result.status == "ok"]
-    owed = usable
-    for result in measured:
+    owed, alone = usable, []
+    for result in (result for result in now if result.status == "ok"):
         partners = [old for old in usable if old.metric == result.metric and not _difference(old, result)]
         if partners:
             # Older runs of a pool may predate a new definition. Other conditions are still owed.
@@ -97,11 +96,17 @@ def _pair_case(place: Place, before: list[Result], now: list[Result]) -> Iterato
             yield Unpaired(result, place, "incorrect", flaw)
         elif partners:
             yield Pair(result, [_in_unit(old, result.unit) for old in partners])
-        elif not any(old.metric == result.metric and old.conditions == result.conditions for old in usable):
-            yield Unpaired(
-                result, place, "new", "" if usable or not before else "the baseline has no valid result"
-            )
+        else:
+            alone.append(result)
+    for result in alone:
+        # One that takes the place of an older series is told of as the reason why that is missing.
+        if not any(old.metric == result.metric for old in owed):
+            reason = "the baseline has no valid result" if before and not usable else ""
+            yield Unpaired(result, place, "new", reason)
+    yield from _unmet(place, owed, now)
 
+
+def _unmet(place: Place, owed: list[Result], now: list[Result]) -> Iterator[Unpaired]:
     stopped = [result for result in now if result.status != "ok"]
     for result in stopped:
         if result.status != "unsupported" or owed:
@@ -110,8 +115,8 @@ def _pair_case(place: Place, before: list[Result], now: list[Result]) -> Iterato
             yield Unpaired(result, place, "incorrect" if result.status == "incorrect" else "missing", reason)
     if not stopped:
         for old in {old.series_key: old for old in owed}.values():
-            reasons = (_difference(old, result) for result in measured if result.metric == old.metric)
-            yield Unpaired(old, place, "missing", next(reasons, "not in the candidate"))
+            reasons = (_difference(old, result) for result in now if result.metric == old.metric)
+            yield Unpaired(old, place, "missing", next(filter(None, reasons), "not in the candidate"))
 
 
 def _flaw(result: Result) -> str:

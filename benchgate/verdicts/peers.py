@@ -63,7 +63,7 @@ def _laggards(
         error = np.hypot(error, MAD_TO_DEVIATION * np.median(better[-1] - better))
     else:
         norm = sign * np.array([look_up(baseline, flat_name(result)) for result in results], dtype=float)
-    for index in np.flatnonzero(cost - norm > deviations * error):
+    for index in np.flatnonzero(cost - norm > deviations * error).tolist():
         result, value, usual = results[index], sign * cost[index], sign * norm[index]
         if abs(value - usual) > tolerances.limits(result)[0].absolute(usual, first.unit):
             distance = f"{(value - usual) / abs(usual):+.1%} from" if usual else "against"
@@ -84,10 +84,15 @@ def _values(results: Sequence[Result]) -> tuple[Floats, Floats]:
 def _absences(run: Run, series: Sequence[Sequence[Result]]) -> Iterator[Defect]:
     """Results that at least half of the hosts with a model have, and a host with that model lacks."""
     hosts: dict[str, set[str]] = defaultdict(set)
+    planned: dict[tuple[str, str], set[str]] = defaultdict(set)
     for result in run.results:
         hosts[result.device_model].add(result.host)
+        planned[result.case, result.provider].add(result.host)
     for results in series:
         expected = hosts[results[0].device_model]
+        if run.suite:
+            # Hosts may be given different suites, and what was planned for one always has a result.
+            expected = expected & planned[results[0].case, results[0].provider]
         devices = defaultdict(list)
         for result in results:
             devices[result.device].append(result)

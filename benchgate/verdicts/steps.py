@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.intp]
+from benchgate.verdicts.estimates import Floats, Ints
+
 # One row for each series, true at the first run of each level.
 Starts = NDArray[np.bool_]
 
 MIN_LEVEL_RUNS = 3
 MIN_NOISE = 0.001
+# The upper quartile of the distance between two values of normal noise, in deviations.
+QUARTILE_OF_DIFFERENCES = 1.627
 # A run further from its level than CLIP deviations, and than MIN_CLIP, counts as only that far.
 CLIP = 2.5
 MIN_CLIP = 0.015
@@ -84,7 +86,7 @@ def _find(values: Floats, smallest: Floats) -> Levels:
 def _noise_from_differences(values: Floats) -> Floats:
     """Steps and spikes touch few differences. The upper quartile, unlike the median, sees two-level noise."""
     differences = np.abs(np.diff(values, append=values[:, -1:]))
-    return np.maximum(np.quantile(differences, 0.75, axis=1) / (1.15 * np.sqrt(2)), MIN_NOISE)
+    return np.asarray(np.maximum(np.quantile(differences, 0.75, axis=1) / QUARTILE_OF_DIFFERENCES, MIN_NOISE))
 
 
 def _partition(values: Floats) -> Starts:

@@ -24,26 +24,23 @@ class SummaryRow:
 
 
 def summarise(run: Run, rules: Mapping[str, SummaryRule]) -> list[SummaryRow]:
-    """Pooled metrics are first averaged within each host; the statistics are over hosts."""
     values = flat_values(run)
     rows = []
     for name, rule in rules.items():
-        pooled: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        pooled: dict[str, list[float]] = defaultdict(list)
         for metric in ruled_names(name, rule, list(values)):
-            for host, value in values[metric]:
-                pooled[_pooled_name(metric, rule.aggregate)][host].append(value)
-        for metric, hosts in sorted(pooled.items()):
-            means = [float(np.mean(own)) for own in hosts.values()]
-            rows += [SummaryRow(rule.categories, metric, s, _statistic(s, means)) for s in rule.statistics]
+            pooled[_pooled_name(metric, rule.aggregate)] += values[metric]
+        for metric, own in sorted(pooled.items()):
+            rows += [SummaryRow(rule.categories, metric, s, _statistic(s, own)) for s in rule.statistics]
     return rows
 
 
-def flat_values(run: Run) -> dict[str, list[tuple[str, float]]]:
-    """Each flat name's hosts and values, but for times that are no measurement."""
+def flat_values(run: Run) -> dict[str, list[float]]:
+    """Each flat name's values, but for times that are no measurement."""
     values = defaultdict(list)
     for result in run.results:
         if (value := result.value) is not None and (value > 0 or not is_time(result.unit)):
-            values[flat_name(result)].append((result.host, value))
+            values[flat_name(result)].append(value)
     return values
 
 

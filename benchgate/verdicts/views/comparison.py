@@ -35,7 +35,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "candidate": run_json(comparison.candidate),
         "environment": [asdict(change) for change in comparison.environment],
         "tolerances": comparison.tolerances.model_dump(exclude_none=True),
-        "looks": comparison.looks,
+        "look": asdict(comparison.look),
         "notes": comparison.notes,
     }
 

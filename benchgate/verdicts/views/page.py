@@ -64,7 +64,7 @@ def run_json(run: Run) -> dict[str, Any]:
 
 
 def run_text(run: Run) -> str:
-    about = ", ".join(filter(None, [run.name != run.id and run.name, text.moment(run.time)]))
+    about = ", ".join(filter(None, ["" if run.name == run.id else run.name, text.moment(run.time)]))
     return f"{run.id} ({about})" if about else run.id
 
 
