@@ -96,7 +96,7 @@ def start(root: str, job_id: str, job_json: str, host: Host, runner: str, run_id
     labels = f'--label benchgate.run={quote(run_id)} --label "benchgate.folder=$job"'
     launch = [
         _variables(root, job_id),
-        'cd "$job" && (set -C; echo $$ >pid) 2>/dev/null || exit',
+        'cd "$job" && echo $$ >pid.$$ && ln pid.$$ pid || exit',
         f"exec >{RUNNER_LOG} 2>&1",
         'export BENCHGATE_JOB="$job"',
         f"[ -e {STOP_FILE} ] || (",

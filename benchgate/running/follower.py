@@ -40,8 +40,9 @@ class Follower:
         self._launcher = launcher
         self._narrator = Narrator(job.host, job.job, progress)
         self._log = bytearray()
-        self._parsed = self._stored = 0
+        self._parsed = 0
         self._digest = ""
+        self._stored = (self._parsed, self._digest)
         self._finished: Finished | None = None
         self._began = time.monotonic()
         self._store_at = self._began
@@ -62,6 +63,7 @@ class Follower:
                     self._narrator.say(f"trying again: {error}")
                     await self._record_so_far()
                 if time.monotonic() - failing_since > PATIENCE_S:
+                    await self._record()
                     return await self._close("lost", str(error))
                 await asyncio.sleep(min((time.monotonic() - failing_since) / 2, 15))
             # Short jobs are noticed soon, and long ones are disturbed little.
@@ -124,11 +126,11 @@ class Follower:
             await self._record()
 
     async def _record(self) -> None:
-        if self._parsed > self._stored:
+        if (self._parsed, self._digest) != self._stored:
             began = time.monotonic()
             log = bytes(self._log[: self._parsed])
             await asyncio.to_thread(self._store.record, self._job.id, log, image_digest=self._digest)
-            self._stored = len(log)
+            self._stored = (len(log), self._digest)
             # The whole log is stored each time, so a long one is stored less often.
             self._store_at = time.monotonic() + max(STORE_EVERY_S, 10 * (time.monotonic() - began))
 

@@ -27,7 +27,8 @@ async def start_job(store: Store, job: StoredJob, *, connect: Connect = connect_
     with Launcher(host, connect) as launcher:
         for attempt in range(1, ATTEMPTS + 1):
             try:
-                if not (await launcher.poll(job.id, 0)).started:
+                # Meanwhile another follower may have stored the job and removed its folder.
+                if not (await launcher.poll(job.id, 0)).started and await state_of(store, job) == "running":
                     await launcher.start(job.run_id, job.job, destination.uploads)
                 return
             except DisconnectedError:

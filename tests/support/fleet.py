@@ -145,8 +145,8 @@ class Controller(subprocess.Popen):
             command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
         )
 
-    def outcome(self):
-        out, err = self.communicate(timeout=120)
+    def outcome(self, timeout=120):
+        out, err = self.communicate(timeout=timeout)
         assert out, err
         return self.returncode, json.loads(out)
 
