@@ -2,9 +2,7 @@
 
 import asyncio
 import functools
-import math
 import threading
-import time
 from collections.abc import Callable
 
 import asyncssh
@@ -15,7 +13,12 @@ from benchgate.fleet.transport import connect_ssh
 from benchgate.model import HostState
 from benchgate.store import Store, StoredJob
 
-PROGRESS_EVERY_S = 5.0
+# SSHHookAsync checks host keys unless a connection's extra holds one of these.
+NO_HOST_KEY_CHECK = {
+    "no_host_key_check": ["true"],
+    "ignore_hostkey_verification": ["true"],
+    "known_hosts": ["none"],
+}
 
 Say = Callable[[str], None]
 
@@ -29,7 +32,9 @@ async def run(run_id: str, job_id: str, say: Say, limit_s: float | None) -> Host
     store, job = await asyncio.to_thread(_find, run_id, job_id)
     try:
         async with asyncio.timeout(limit_s) as limit:
-            return await running.run_job(store, job, connect=connect, progress=_sparingly(say))
+            return await running.run_job(
+                store, job, connect=connect, progress=lambda update: say(str(update))
+            )
     except TimeoutError:
         if not limit.expired():
             raise
@@ -52,7 +57,7 @@ def stop_unfinished(store: Store, run_id: str, say: Say) -> None:
 
 
 async def _stop(store: Store, job: StoredJob, say: Say) -> HostState:
-    return await running.stop_job(store, job, connect=connect, progress=_sparingly(say))
+    return await running.stop_job(store, job, connect=connect, progress=lambda update: say(str(update)))
 
 
 async def connect(host: Host) -> asyncssh.SSHClientConnection:
@@ -64,13 +69,11 @@ async def connect(host: Host) -> asyncssh.SSHClientConnection:
     from airflow.sdk.exceptions import AirflowNotFoundException
 
     try:
-        extra = (await SSHHookAsync.aget_connection(host.connection)).extra_dejson
+        extra = await (await SSHHookAsync.aget_connection(host.connection)).aextra_dejson()
     except AirflowNotFoundException:
         raise ValueError("Airflow has no such connection") from None
-    # The hook checks host keys unless the connection holds one of these.
-    switches = {"no_host_key_check": "true", "ignore_hostkey_verification": "true", "known_hosts": "none"}
-    for name, off in switches.items():
-        if str(extra.get(name)).lower() == off or (name == "known_hosts" and not extra.get(name, True)):
+    for name, values in NO_HOST_KEY_CHECK.items():
+        if name in extra and str(extra[name]).lower() in values:
             raise ValueError(f"its `{name}` turns the host key check off; give it a `host_key` instead")
     hook = SSHHookAsync(host.connection, known_hosts=host.known_hosts or SSHHookAsync.default_known_hosts)
     connection: asyncssh.SSHClientConnection = await hook.get_conn()  # type: ignore[no-untyped-call]
@@ -81,17 +84,3 @@ def _find(run_id: str, job_id: str) -> tuple[Store, StoredJob]:
     with _opening:
         store = _shared_store()
     return store, running.find_job(store, run_id, job_id)
-
-
-def _sparingly(say: Say) -> Callable[[running.Update], None]:
-    said_at = -math.inf
-
-    def tell(update: running.Update) -> None:
-        nonlocal said_at
-        if update.notable:
-            say(str(update))
-        elif time.monotonic() - said_at >= PROGRESS_EVERY_S:
-            said_at = time.monotonic()
-            say(str(update))
-
-    return tell

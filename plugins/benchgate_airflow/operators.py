@@ -59,6 +59,9 @@ class JobTrigger(BaseTrigger):
         # Imported here, so that parsing a DAG and deferring stay light.
         from benchgate_airflow import jobs
 
+        # A triggerer takes seconds over its first question to Airflow. Asked later, that would count
+        # against the time that a connection may take, or hold up a stop.
+        await asyncio.to_thread(self._still_deferred)
         limit_s = None if self.stop_at is None else self.stop_at - time.time()
         state = await jobs.run(self.run_id, self.job_id, progress, limit_s)
         yield TriggerEvent({"state": state})  # type: ignore[no-untyped-call]
@@ -74,7 +77,8 @@ class JobTrigger(BaseTrigger):
         from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
         task = self.task_instance
-        assert task is not None
+        if task is None:
+            return False
         try:
             states = RuntimeTaskInstance.get_task_states(
                 task.dag_id, map_index=task.map_index, task_ids=[task.task_id], run_ids=[task.run_id]

@@ -14,15 +14,15 @@ def start_gated(airflow, dag, folder, hosts):
     gates = {name: Gate(folder / name) for name in hosts}
     form = write_form(folder, {name: host | gates[name].settings for name, host in hosts.items()})
     run = airflow.trigger(dag, **form)
-    eventually(lambda: all(gate.arrivals() for gate in gates.values()))
-    assert all(gate.processes() for gate in gates.values())
+    eventually(lambda: all(gate.arrivals() for gate in gates.values()) or "failed" in run.states().values())
+    assert all(gate.processes() for gate in gates.values()), run.stored().problems()
     return run, gates
 
 
 @pytest.mark.docker
 def test_each_way_of_stopping_stops_its_own_jobs_and_no_others(airflow, docker, docker_sshd, tmp_path):
-    bare = docker_sshd.host(tmp_path / "target")
-    hosts = {"bare": bare, "boxed": bare | {"image": docker.image}}
+    target = tmp_path / "target"
+    hosts = {"bare": docker_sshd.host(target), "boxed": docker_sshd.host(target, image=docker.image)}
     arguments = f"schedule=None, host_timeout=timedelta(seconds={TIMEOUT_S})"
     airflow.add_dag("impatient", "benchgate_airflow.nightly.nightly_dag", arguments)
     timed_out, timed_gates = start_gated(airflow, "impatient", tmp_path / "timeout", hosts)

@@ -13,15 +13,13 @@ import pytest
 from benchgate.store import Store
 from benchgate_airflow.embedded import bundled_dags, kill
 from benchgate_airflow.server import USER, Server
+from tests.support.fleet import wait_for
 from tests.support.sshd import free_port
 
 
 def eventually(condition, limit_s=240):
-    deadline = time.monotonic() + limit_s
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"still not true after {limit_s} s"
-        time.sleep(0.25)
-    return found
+    """Every look at Airflow costs it time, so look less often than `wait_for` would."""
+    return wait_for(lambda: condition() or time.sleep(0.25), "Airflow", limit_s)
 
 
 class Airflow:

@@ -1,10 +1,11 @@
 """A suite whose job measures one case and then waits at a gate, so that a test can act in mid-job."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+from tests.support.fleet import write_hosts
 
 BENCHMARK = """
 import os, pathlib, time
@@ -12,6 +13,8 @@ from benchgate_runner import Workload, benchmark
 
 @benchmark(providers=["numpy"], step=[1, 2])
 def stepped(inputs, step):
+    if step == 2:
+        time.sleep(float(os.environ.get("WAIT_S", 0)))
     if step == 2 and "GATE" in os.environ:
         gate = pathlib.Path(os.environ["GATE"])
         with (gate / "arrivals").open("a") as arrivals:
@@ -30,8 +33,7 @@ def write_form(folder, hosts):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "stepped.py").write_text(BENCHMARK)
     (folder / "suite.yaml").write_text("{plugins: stepped.py, launches: 1, deadline_s: 900}")
-    (folder / "hosts.yaml").write_text(json.dumps({"hosts": hosts}))
-    return {"suite": str(folder / "suite.yaml"), "hosts": str(folder / "hosts.yaml")}
+    return {"suite": str(folder / "suite.yaml"), "hosts": str(write_hosts(folder, hosts))}
 
 
 def statuses(run, host):
