@@ -48,7 +48,17 @@ class Result:
 
     @property
     def value(self) -> float | None:
-        return statistics.median(self.launches) if self.status == "ok" and self.launches else None
+        if self.status != "ok" or not self.launches:
+            return None
+        if (
+            len(self.launches) % 2 == 0
+            and not self.gated
+            and self.unit.endswith("/s")
+            and min(self.launches) > 0
+        ):
+            # A derived rate is the work over the median time; the mean of two middle rates would flatter.
+            return 1 / statistics.median(1 / rate for rate in self.launches)
+        return statistics.median(self.launches)
 
     @property
     def limit_pct(self) -> float | None:
