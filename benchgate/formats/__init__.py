@@ -7,6 +7,7 @@ ids empty and raises InputError with the cause; the ids and the file's name are 
 import hashlib
 import importlib
 import importlib.metadata
+import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from benchgate.errors import InputError, suggest
 from benchgate.formats.document import Document
-from benchgate.model import HostRecord, Run
+from benchgate.model import HostRecord, Result, Run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,6 +72,8 @@ def parse(document: Document, format_name: str = "") -> list[Run]:
     name, reader = _format_of(document, format_name)
     try:
         runs = reader.read(document)
+        for result in (result for run in runs for result in run.results):
+            _check_texts(result)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise InputError(f"not laid out as {name} files are: {cause}") from error
@@ -113,6 +116,15 @@ def _formats() -> Iterator[tuple[str, Format]]:
         except Exception as error:
             raise InputError(f"the installed format {entry.name} could not be loaded: {error}") from error
         yield entry.name, reader
+
+
+def _check_texts(result: Result) -> None:
+    """JSON can hold anything where a name belongs."""
+    for text in (result.benchmark, result.case, result.host, result.device_model, result.unit, result.reason):
+        if not isinstance(text, str):
+            raise TypeError(f"{reprlib.repr(text)} stands where a text belongs")
+    if not result.case:
+        raise ValueError("a case has no name")
 
 
 def _with_hosts(run: Run) -> Run:

@@ -44,7 +44,7 @@ def read(document: Document) -> list[Run]:
     }
     collector = Collector()
     implied_by_case: dict[str, Row] = {}
-    seen = set()
+    seen: set[tuple[str, str, str]] = set()
     for row, row_tags in zip(rows, tags, strict=True):
         case = _case(row, {name: v for name, v in row_tags.items() if name not in shared}, implied_by_case)
         # `Problem` counts from 1 in each process.
@@ -64,13 +64,18 @@ def _rows(document: Document) -> Iterator[Row]:
         elif line.startswith("====="):
             names = []
         elif names and line.strip(", ") and not line.startswith(("Wrote ", "CSV Results")):
-            cells = [cell.strip() for cell in next(csv.reader([line]))]
+            cells = [_as_printed(cell.strip()) for cell in next(csv.reader([line]))]
             row = dict(zip(names, cells, strict=False))
             if len(cells) != len(names) or (number == len(document.lines) and _ends_early(row)):
                 raise InputError(
                     f"line {number} does not fill the header's {len(names)} columns; is the file cut off?"
                 )
             yield row
+
+
+def _as_printed(cell: str) -> str:
+    """A file that went through a spreadsheet must name the same cases."""
+    return cell.lower() if cell.lower() in ("true", "false") else cell.removesuffix(".0")
 
 
 def _ends_early(row: Row) -> bool:

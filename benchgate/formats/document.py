@@ -18,6 +18,8 @@ MAX_TEXT_BYTES = 256 * 2**20
 MAX_JSON_DEPTH = 100
 
 _HEAD_BYTES = 2**16
+# Left to guess among all, the library takes the µ of a lone µs for half of a Chinese character.
+_ENCODINGS = ["utf_16", "utf_16_le", "cp1252"]
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([{\[\]]|null|$))')
 _JSON_STRINGS = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
@@ -57,10 +59,11 @@ class Document:
 
     @cached_property
     def text(self) -> str:
-        """With plain line ends and without terminal colours."""
+        """With plain line ends and spaces, and without terminal colours."""
         if len(self.content) > MAX_TEXT_BYTES:
             raise _too_large(MAX_TEXT_BYTES)
-        return _TERMINAL_CODES.sub("", self.content.decode().replace("\r\n", "\n").replace("\r", "\n"))
+        text = self.content.decode().replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ")
+        return _TERMINAL_CODES.sub("", text)
 
     @cached_property
     def lines(self) -> list[str]:
@@ -111,9 +114,11 @@ def _as_utf8(content: bytes) -> bytes:
     except UnicodeDecodeError:
         import charset_normalizer
 
-        text = charset_normalizer.from_bytes(content).best()
+        text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
         if text is None:
-            raise InputError("not a text file; save a workbook as CSV, and unpack an archive") from None
+            raise InputError(
+                "not text in a known encoding; save a workbook as CSV, and text as UTF-8"
+            ) from None
         return str(text).encode()
 
 

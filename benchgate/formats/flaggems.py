@@ -8,6 +8,7 @@ from benchgate.errors import InputError
 from benchgate.formats.collect import Collector, case_of
 from benchgate.formats.document import Document, parse_json_values
 from benchgate.model import Run
+from benchgate_runner.protocol import Status
 
 _RECORD = re.compile(r'\[INFO\] +(\{".*|\{$)')
 _BANNER = "Benchmark record logger enabled"
@@ -45,7 +46,7 @@ def _read_json(collector: Collector, operators: dict[str, Any]) -> None:
             if "op_name" in record and "result" in record:
                 _add(collector, record)
         if (outcome := entry.get("result")) in ("failed", "skipped"):
-            status = "error" if outcome == "failed" else "unsupported"
+            status: Status = "error" if outcome == "failed" else "unsupported"
             collector.fail(
                 case_of(name, {}, provider="flaggems"), status, str(entry.get("reason") or outcome)
             )

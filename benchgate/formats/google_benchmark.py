@@ -27,7 +27,7 @@ def read(document: Document) -> list[Run]:
     for report in document.json_lines:
         collector.next_launch()
         for name, records in _by_case(report["benchmarks"]).items():
-            host = report["context"].get("host_name", "")
+            host = report["context"].get("host_name") or ""
             _add(collector, Result(benchmark=name.partition("/")[0], case=name, host=host), records)
     return collector.runs(time=time_of(document.json_lines[0]["context"].get("date")))
 

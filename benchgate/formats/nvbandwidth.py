@@ -8,6 +8,7 @@ from benchgate.errors import InputError
 from benchgate.formats.collect import Collector, case_of
 from benchgate.formats.document import Document
 from benchgate.model import Run
+from benchgate_runner.protocol import Status
 
 _RUNNING = re.compile(r"^ *Running (\w+)\. *$", re.MULTILINE)
 _VERSION = re.compile(r"nvbandwidth Version: v?(\d+)\.(\d+)")
@@ -53,7 +54,7 @@ def _read_json(collector: Collector, report: dict[str, Any]) -> None:
             for name, matrix in _split(test):
                 _add(collector, name, test["bandwidth_description"], matrix, place)
         else:
-            status = "unsupported" if test["status"] == "Waived" else "error"
+            status: Status = "unsupported" if test["status"] == "Waived" else "error"
             collector.fail(
                 case_of(test["name"], {}, **place), status, test.get("error") or test["status"].lower()
             )
@@ -71,6 +72,8 @@ def _split(test: dict[str, Any]) -> list[tuple[str, Matrix]]:
 
 
 def _read_text(collector: Collector, text: str) -> None:
+    if re.search(r"^Running ?\w*\Z", text, re.MULTILINE):
+        raise InputError("the nvbandwidth output is cut off in the name of a test")
     header, *tests = _RUNNING.split(text)
     host = re.search(r"^(\S+)\nDevice 0: ", header, re.MULTILINE)
     place = _place(re.findall(r"[Dd]evice (\d+: .*)", header), host[1] if host else "")

@@ -11,7 +11,7 @@ from benchgate.model import Result, Run
 from benchgate_runner.protocol import Scalar
 
 _TITLE = re.compile(r"\b((?:RDMA_\w+|Send\w*|Atomic)(?: \w+){0,4} (?:BW|Latency)(?: \w+)?) Test\b")
-_HEADER = re.compile(r"#bytes\s+(#sl\s+)?#iterations.*")
+_HEADER = re.compile(r"#bytes\s+(#sl\s+)?#iterations.{0,300}")
 _COLUMN = re.compile(r"(#\w+|tps average)|\s*([^\[#]+?)\s*\[(.*?)\]")
 _GPU_MEMORY = re.compile(r"initializing CUDA|\ballocated .*GPU buffer|Use (ROCm|MUSA) memory *: ON")
 _FAILURE = re.compile(

@@ -15,7 +15,7 @@ def read(document: Document) -> list[Run]:
         collector.next_launch()
         for record in report["benchmarks"]:
             name, stats = record["fullname"], record["stats"]
-            host = report["machine_info"].get("node", "")
+            host = report["machine_info"].get("node") or ""
             case = Result(benchmark=name.partition("[")[0], case=name, host=host)
             # Samples are optional, and people shorten them.
             data = stats.get("data")

@@ -138,8 +138,8 @@ class Sheet:
         row = ragged[0]
         cause = "is the file cut off?" if row.actual_columns < row.expected_columns else "is a quote missing?"
         raise InputError(
-            f"the row {row.text[:80]!r} has {row.actual_columns} cells, but the header has "
-            f"{row.expected_columns}; {cause}"
+            f"the row {row.text[:80]!r} has {row.actual_columns} of the header's "
+            f"{row.expected_columns} cells; {cause}"
         )
 
 
@@ -157,4 +157,5 @@ def _labels(cells: pa.DictionaryArray) -> Labels:
 
 
 def _clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text.removeprefix("'") if _FORMULA.match(text) else text)
+    text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+    return text.removeprefix("'") if _FORMULA.match(text) else text

@@ -11,7 +11,7 @@ from benchgate.model import Result, Run
 from benchgate_runner.protocol import Scalar
 
 _MARK = re.compile(r"&&&& (RUNNING|PASSED|FAILED) TensorRT\.trtexec[^#\n]*#?(.*)")
-_INFO = re.compile(r"\[I\] *(.*?) *$", re.MULTILINE)
+_INFO = re.compile(r"\[I\](.*)")
 _NUMBER = r"\d+(?:\.\d*)?(?:e[+-]?\d+)?"
 _TIMES = {
     "GPU Compute Time": "gpu_compute_time",
@@ -75,7 +75,7 @@ def _add(collector: Collector, log: str) -> None:
         errors = re.findall(r"\[E\] (.*)", log)
         collector.fail(case, "error", errors[0] if errors else "trtexec did not pass")
         return
-    lines = _INFO.findall(log)
+    lines = [line.strip() for line in _INFO.findall(log)]
     summary = dict(_summary(lines))
     for metric, value in summary.items():
         collector.add(case, metric, "qps" if metric == "throughput" else "ms", value, gated=metric in _GATED)
@@ -123,7 +123,7 @@ def _summary(lines: list[str]) -> Iterator[tuple[str, float]]:
         if line in _TIMES:
             heading = _TIMES[line]
         elif label in _TIMES:
-            for statistic, value in re.findall(rf"([\w.()%]+) = ({_NUMBER}) ms", rest):
+            for statistic, value in re.findall(rf"(?<!\S)([\w.()%]+) = ({_NUMBER}) ms", rest):
                 yield f"{_TIMES[label]}_{re.sub(r'ercentile|[()%]', '', statistic)}", float(value)
         elif found := re.match(rf"({_NUMBER}) ?(qps|ms)(?: at ([\d.]+)%)?", rest):
             # Version 7 prints a throughput of 0 for a network with an explicit batch.

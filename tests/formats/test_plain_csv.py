@@ -107,6 +107,11 @@ def test_what_is_wrong_or_ambiguous_is_named(text, cause):
         runs_of(text)
 
 
+def test_microseconds_as_excel_on_windows_saves_them():
+    [run] = runs_of("case;metric;unit;value\r\ngemm;latency;µs;1,25\r\n".encode("cp1252"))
+    assert (run.results[0].unit, run.results[0].value) == ("µs", 1.25)
+
+
 def test_without_a_run_column_times_make_runs_only_if_cases_repeat():
     header = "time,case,metric,unit,value\n"
     assert len(runs_of(header + "2026-01-01,a,t,s,1\n2026-01-02,a,t,s,1")) == 2

@@ -1,0 +1,19 @@
+"""What a migration did."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Note:
+    what: str
+    why: str
+
+
+@dataclass
+class Outcome:
+    files: list[str] = field(default_factory=list)
+    # The benchmarks of the new suite that stand for each of SuperBench's.
+    mapped: dict[str, list[str]] = field(default_factory=dict)
+    # Whole benchmarks and hosts; then settings of those that were carried over.
+    left_out: list[Note] = field(default_factory=list)
+    changed: list[Note] = field(default_factory=list)
