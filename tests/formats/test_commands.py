@@ -75,6 +75,18 @@ def test_pytest_benchmark_on_an_ssh_host_gets_a_verdict(sshd, tmp_path):
     assert [len(samples) for samples in result.samples] == [5, 5]
 
 
+@pytest.mark.docker
+def test_a_script_travels_into_a_container(docker, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", docker.url)
+    (tmp_path / "probe.sh").write_text('#!/bin/sh\nprintf "case,metric,unit,value\\n$PWD,t,s,1" > "$1"\n')
+    entry = {"name": "probe", "command": ["./probe.sh", "{output}"], "format": "csv", "files": "probe.sh"}
+    hosts = write_hosts(tmp_path, {"boxed": {"image": docker.image, "workdir": str(tmp_path / "target")}})
+    outcome = benchgate("run", write_suite(tmp_path, entry), "--hosts", hosts)
+    assert outcome.code == 0, outcome.out + outcome.err
+    [result] = stored().results
+    assert (result.case.startswith("probe//benchgate/"), result.launches) == (True, (1, 1))
+
+
 def test_axes_are_filled_in_without_a_shell_and_every_failure_is_named(tmp_path):
     header = "echo case,metric,unit,value,status;"
     suite = write_suite(
