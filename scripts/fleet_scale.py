@@ -59,7 +59,7 @@ def time_stop(folder, hosts, number, frozen):
     jobs = job_ids("latest").values()
     began = time.monotonic()
     os.killpg(controller.pid, number)
-    wait_for(lambda: not any(map(processes_of, jobs)), "the jobs to end")
+    wait_for(lambda: not processes_of(*jobs), "the jobs to end")
     gone = time.monotonic() - began
     code, answer = controller.outcome()
     kept = {row["host"] for row in answer["results"] if row["status"] == "ok"}

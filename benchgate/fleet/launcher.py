@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -65,11 +65,12 @@ class Launcher:
     def __exit__(self, *_: object) -> None:
         self._transport.close()
 
-    async def start(self, run_id: str, job: Job, uploads: Sequence[Upload]) -> None:
+    async def start(self, run_id: str, job: Job, uploads: Sequence[Upload], env: Mapping[str, str]) -> None:
         """Does nothing to a job that was started or stopped before."""
         runner = await self._send(uploads)
         text = await asyncio.to_thread(job.to_json)
-        await self.ask(posix.start(self.root, job.id, text, self.host, runner, run_id))
+        host = self.host.model_copy(update={"env": env})
+        await self.ask(posix.start(self.root, job.id, text, host, runner, run_id))
 
     async def poll(self, job_id: str, offset: int) -> Poll:
         """The job's state, and up to POLL_BYTES of its events from `offset` on."""

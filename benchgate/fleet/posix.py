@@ -35,12 +35,10 @@ alive() {
 # Workers may have left the script's process group, or outlived it. Its variable marks them as the job's.
 _KILL = """\
 if script_alive; then kill -s KILL -- "-$pid" || kill -s KILL "$pid"; fi 2>/dev/null
+session=$(grep -lsE "[)] . [0-9]+ [0-9]+ $pid " /proc/[0-9]*/stat)
 for process in /proc/[0-9]*; do
-  read -r stat 2>/dev/null <"$process/stat" || continue
-  set -- ${stat##*) }
-  if [ "$4" = "$pid" ] || [ "$process/cwd" -ef "$job" ]; then
-    grep -qsF "BENCHGATE_JOB=$job" "$process/environ" && kill -s KILL "${process#/proc/}" 2>/dev/null
-  fi
+  case $session in *"$process/"*) ;; *) [ "$process/cwd" -ef "$job" ] || continue ;; esac
+  grep -qsF "BENCHGATE_JOB=$job" "$process/environ" && kill -s KILL "${process#/proc/}" 2>/dev/null
 done
 if [ -e "$job/image" ]; then
   left=$(find_container -a) || exit 1

@@ -24,13 +24,13 @@ class Destination(BaseModel):
     def load(cls, store: Store, job: StoredJob) -> "Destination":
         return cls.model_validate_json(store.artifact(job.run_id, _name(job.id)))
 
-    def host_with_env(self, name: str) -> Host:
+    def env(self, name: str) -> dict[str, str]:
         if self.env_file is None:
-            return self.host
+            return {}
         current = load_hosts(self.env_file).get(name)
         if current is None:
             raise InputError(f"{self.env_file} no longer has the host {name!r}")
-        return self.host.model_copy(update={"env": current.env})
+        return current.env
 
 
 def _name(job_id: str) -> str:

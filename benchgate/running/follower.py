@@ -1,6 +1,7 @@
 """Bringing a job's log from its host into the store. Several followers of one job do no harm."""
 
 import asyncio
+import contextlib
 import time
 
 from benchgate.errors import InputError
@@ -64,16 +65,20 @@ class Follower:
                     await self._record_so_far()
                 if time.monotonic() - failing_since > PATIENCE_S:
                     await self._record()
-                    return await self._close("lost", str(error))
+                    return await self.close("lost", str(error))
                 await asyncio.sleep(min((time.monotonic() - failing_since) / 2, 15))
             # Short jobs are noticed soon, and long ones are disturbed little.
             await asyncio.sleep(min(max((time.monotonic() - self._began) / 10, 0.1), 2))
 
-    async def is_on_host(self) -> bool:
-        try:
-            return (await self._read()).started
-        except (HostError, LogError):
-            return False
+    async def settled(self) -> HostState | None:
+        """The job's state, if nothing is left to do for it."""
+        state = await state_of(self._store, self._job)
+        if state not in ("running", "complete"):
+            # A job that was given up may still be on a host that has come back.
+            with contextlib.suppress(HostError, LogError):
+                if (await self._read()).started:
+                    return None
+        return None if state == "running" else state
 
     async def stop(self) -> HostState:
         try:
@@ -82,9 +87,9 @@ class Follower:
             except DisconnectedError:
                 return await self._conclude("cancelled", "stopped")
         except LogError as error:
-            return await self._close("failed", str(error))
+            return await self.close("failed", str(error))
         except HostError as error:
-            return await self._close("cancelled", f"if the job is running, it ends at its deadline: {error}")
+            return await self.close("cancelled", f"if the job is running, it ends at its deadline: {error}")
 
     async def _step(self) -> HostState | None:
         poll = await self._read()
@@ -97,7 +102,7 @@ class Follower:
         if poll.stop_asked:
             return await self._conclude("cancelled", "stopped")
         if not poll.started:
-            return await self._close("lost", "the job's folder is not on the host")
+            return await self.close("lost", "the job's folder is not on the host")
         return await self._conclude("lost", "the runner ended without finishing")
 
     async def _read(self) -> Poll:
@@ -139,7 +144,7 @@ class Follower:
         await self._launcher.stop(self._job.id)
         poll = await self._read()
         if not poll.started:
-            return await self._close(state, reason)
+            return await self.close(state, reason)
         collected = await self._launcher.collect(self._job.id)
         files = {f"artifacts/{name}": content for name, content in collected.artifacts.items()}
         for name, content in (files | ({"runner.log": collected.log} if collected.log else {})).items():
@@ -149,7 +154,7 @@ class Follower:
         if state == "lost":
             status = f" (exit status {poll.exit_status})" if poll.exit_status else ""
             reason = f"{reason}{status}: {last_words(collected.log) or 'it printed nothing'}"
-        state = await self._close(state, reason)
+        state = await self.close(state, reason)
         if collected.left_behind:
             folder = f"{self._launcher.root}/jobs/{self._job.id}"
             self._narrator.say(f"{collected.left_behind} artifacts are past the limits, and stay in {folder}")
@@ -166,9 +171,9 @@ class Follower:
             await self._launcher.stop(self._job.id)
         except HostError as error:
             reason += f"; it was not stopped: {error}"
-        return await self._close(state, reason)
+        return await self.close(state, reason)
 
-    async def _close(self, state: HostState, reason: str) -> HostState:
+    async def close(self, state: HostState, reason: str) -> HostState:
         if await state_of(self._store, self._job) == "running":
             await asyncio.to_thread(self._store.close_job, self._job.id, state, reason)
         else:

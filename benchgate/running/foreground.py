@@ -1,15 +1,16 @@
 """Running jobs side by side from a terminal, where Ctrl+C and SIGTERM stop them."""
 
 import asyncio
+import math
 import signal
 import time
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Sequence
 
-from benchgate.running.jobs import run_job, stop_job
+from benchgate.running.jobs import run_job
 from benchgate.running.progress import Progress
 from benchgate.store import Store, StoredJob
 
-# An impatient second Ctrl+C must not leave jobs running.
+# An impatient second Ctrl+C must not leave jobs running; a later one gives up on hosts that do not answer.
 INSIST_S = 10.0
 
 
@@ -19,29 +20,22 @@ def run_jobs(store: Store, jobs: Sequence[StoredJob], progress: Progress) -> boo
 
 
 async def _run_jobs(store: Store, jobs: Sequence[StoredJob], progress: Progress) -> bool:
-    work = asyncio.create_task(_all(run_job(store, job, progress=progress) for job in jobs))
-    heed_from = 0.0
+    stop = asyncio.Event()
+    tasks = [asyncio.create_task(run_job(store, job, progress=progress, stop=stop)) for job in jobs]
+    give_up_from = math.inf
 
     def interrupt() -> None:
-        nonlocal heed_from
-        if time.monotonic() >= heed_from:
-            heed_from = time.monotonic() + INSIST_S
-            work.cancel()
+        nonlocal give_up_from
+        stop.set()
+        give_up_from = min(give_up_from, time.monotonic() + INSIST_S)
+        if time.monotonic() > give_up_from:
+            for task in tasks:
+                task.cancel()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, interrupt)
-    await asyncio.wait([work])
-    interrupted = work.cancelled()
-    if interrupted:
-        work = asyncio.create_task(_all(stop_job(store, job, progress=progress) for job in jobs))
-        await asyncio.wait([work])
-    if not work.cancelled():
-        work.result()
-    return not interrupted
-
-
-async def _all(steps: Iterable[Awaitable[object]]) -> None:
-    """An error for one host waits until the others are done."""
-    for outcome in await asyncio.gather(*steps, return_exceptions=True):
+    # An error for one host waits until the others are done.
+    for outcome in await asyncio.gather(*tasks, return_exceptions=True):
         if isinstance(outcome, Exception):
             raise outcome
+    return not stop.is_set()

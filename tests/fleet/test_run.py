@@ -156,7 +156,7 @@ def test_a_job_stopped_before_its_start_never_runs(tmp_path, store, home):
     (job,) = begin(store, write_suite(tmp_path, "first"))
     assert asyncio.run(running.stop_job(store, job)) == "cancelled"
     # As a start that had already looked at the store would.
-    asyncio.run(Launcher(Host()).start(job.run_id, job.job, []))
+    asyncio.run(Launcher(Host()).start(job.run_id, job.job, [], {}))
     assert [path.name for path in (home / "target/jobs" / job.id).iterdir()] == ["stop"]
     assert [result.status for result in stored().results] == ["cancelled"]
 

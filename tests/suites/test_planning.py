@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     size=Levels(core=[8], comprehensive=[8, 16], cpu=[2, 8]),
     where=lambda provider, dtype: (provider, dtype) != ("fast", "fp64"),
 )
-def scale(inputs: absent.Inputs, dtype: Literal["fp16", "fp64"], size: int, factor: float = 2, fused: bool = False):
+def scale(
+    inputs: absent.Inputs, dtype: Literal["fp16", "fp64"], size: int, factor: float = 2, fused: bool = False
+):
     '''Multiply by a factor.'''
 
 @benchmark(providers=["plain"], bytes=[2**20], files=["model"], dtype=["int8"])

@@ -126,12 +126,13 @@ def witnessed(run, host):
         return json.loads(store.artifact(run, f"jobs/{job_ids(run)[host]}/artifacts/seen.json"))
 
 
-def processes_of(job_id):
-    """Command lines that name the job, in containers too."""
+def processes_of(*job_ids):
+    """Command lines that name any of the jobs, in containers too."""
     found = []
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         with contextlib.suppress(OSError):
-            if job_id.encode() in (line := path.read_bytes()):
+            line = path.read_bytes()
+            if any(job_id.encode() in line for job_id in job_ids):
                 found.append(line)
     return found
 
