@@ -202,7 +202,7 @@ def _stragglers(pair: Pair, found: _Evidence, far: float) -> str:
 def _suspicion(found: _Evidence) -> str:
     more, less = (found.value, found.base) if found.higher_is_better else (found.base, found.value)
     if less > 0 and more >= SUSPICIOUS_SPEEDUP * less:
-        return f"{more / less:.2g}× as good as before: check that it still does the work"
+        return f"{more / less:,.1f}× as good as before: check that it still does the work"
     return ""
 
 

@@ -18,6 +18,7 @@ from benchgate.verdicts.tolerances import Amount, Tolerances
 DEFAULT = Tolerances(tolerance=Amount(5))
 # The chance, for normal scatter, of blaming any healthy device of a fleet.
 RISK = 0.01
+MIN_HOSTS_FOR_SLOTS = 3
 
 
 def diagnose_by_peers(
@@ -57,10 +58,8 @@ def _laggards(
     cost, error = _values(results)
     cost *= sign
     if baseline is None:
-        # Only the better half sets the norm and its scatter, so that up to half of the devices can be bad.
-        better = np.sort(cost)[: (len(cost) + 1) // 2]
-        norm = np.full(len(cost), better[-1])
-        error = np.hypot(error, MAD_TO_DEVIATION * np.median(better[-1] - better))
+        norm, scatter = _norms(cost, [result.device for result in results])
+        error = np.hypot(error, scatter)
     else:
         norm = sign * np.array([look_up(baseline, flat_name(result)) for result in results], dtype=float)
     for index in np.flatnonzero(cost - norm > deviations * error).tolist():
@@ -70,6 +69,24 @@ def _laggards(
             whose = "its peers'" if baseline is None else "the baseline's"
             text = f"{value:.6g} {first.unit} is {distance} {whose} {usual:.6g}"
             yield Defect(result.host, "fail", subject(result), text, result.device)
+
+
+def _norms(cost: Floats, devices: Sequence[str]) -> tuple[Floats, float]:
+    """Only the better half sets the norm and its scatter, so that up to half of the devices can be bad."""
+    better = _better_half(cost)
+    norm = np.full(len(cost), better[-1])
+    # A slot that is slower in most hosts, such as one further from the CPU, is so by design.
+    slots = defaultdict(list)
+    for index, device in enumerate(devices):
+        slots[device].append(index)
+    for slot in slots.values():
+        if len(slot) >= MIN_HOSTS_FOR_SLOTS:
+            norm[slot] = max(better[-1], _better_half(cost[slot])[-1])
+    return norm, MAD_TO_DEVIATION * float(np.median(better[-1] - better))
+
+
+def _better_half(cost: Floats) -> Floats:
+    return np.sort(cost)[: (len(cost) + 1) // 2]
 
 
 def _values(results: Sequence[Result]) -> tuple[Floats, Floats]:

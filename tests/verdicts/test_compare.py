@@ -66,12 +66,13 @@ def test_one_regression_among_a_thousand_is_found_alone():
 
 
 @pytest.mark.parametrize(("count", "base_count"), [(3, 3), (8, 8), (1, 8), (20, 4)])
-def test_each_bound_is_wrong_about_one_time_in_twenty(count, base_count):
+def test_each_bound_is_wrong_at_most_about_one_time_in_twenty(count, base_count):
+    """Less often with unequal sides, where the smaller is given the larger of the two variances."""
     base = [result(launches(100, 0.02, base_count, n), f"c{n}") for n in range(1000)]
     new = [result(launches(104, 0.02, count, 5000 + n), f"c{n}") for n in range(1000)]
     cases = compare([run(*base)], run(*new)).cases
-    assert 15 < sum(case.high_pct < 4 for case in cases) < 80
-    assert 15 < sum(case.low_pct > 4 for case in cases) < 80
+    assert 5 < sum(case.high_pct < 4 for case in cases) < 80
+    assert 5 < sum(case.low_pct > 4 for case in cases) < 80
 
 
 def test_a_device_whose_launches_agree_by_luck_borrows_the_noise_of_its_peers():

@@ -189,6 +189,10 @@ def test_peers_blame_the_slow_device_only():
     assert by_peers(*fleet(100, 100, 80, 100, unit="GB/s", better="higher")) == {"h0": "pass", "h1": "fail"}
 
 
+def test_a_slot_that_is_slower_in_every_host_is_held_against_itself():
+    assert by_peers(*fleet(100, 130, 100, 130, 100, 150)) == {"h0": "pass", "h1": "pass", "h2": "fail"}
+
+
 def test_peers_are_of_one_model_and_a_lone_device_is_not_passed():
     other = result(500, host="old", device_model="V100")
     assert by_peers(*fleet(100, 100, device_model="H100"), other) == {"h0": "pass", "old": "incomplete"}
