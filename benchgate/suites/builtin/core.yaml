@@ -9,3 +9,10 @@ benchmarks:
   - kernel_launch
   - name: inference
     set: {model: resnet50, provider: onnxruntime}
+tolerances:
+  overrides:
+    # These share the host's bus and memory with whatever else the machine does.
+    - {match: "copy[*memory=pinned]", tolerance: 5%}
+    - {match: "copy[*memory=pageable]", tolerance: 20%, ceiling: 40%}
+    # Each process lands on one of two levels, about 12% apart.
+    - {match: "kernel_launch[mode=queued]", tolerance: 15%, ceiling: 30%}
