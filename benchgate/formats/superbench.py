@@ -119,6 +119,8 @@ def _results(host: str, name: str, values: Sequence[Any]) -> Iterator[Result]:
     }
     unit, better = _kind(f"{benchmark}/{metric}")
     for value in values or [None]:
+        if isinstance(value, str) and re.fullmatch(r"-?[\d.]+", value):
+            raise InputError(f"{name} is the text {value!r:.40}; write numbers without quotes")
         if not isinstance(value, int | float) or not math.isfinite(value) or (better and value < 0):
             reason = f"{name} is {str(value)[:40]}, which is not a measurement"
             yield Result(**where, status="error", reason=reason)

@@ -81,6 +81,11 @@ def test_an_impossible_time_does_not_pass(diagnose, time):
     assert "not a measurement" in outcome.out
 
 
+def test_numbers_in_quotes_are_refused(diagnose):
+    assert "without quotes" in diagnose(HEALTHY | {TIME: "0.01"}, rule=LONGER).err
+    assert "'0.01', not a number" in diagnose(HEALTHY, {TIME: "0.01"}, rule=LONGER).err
+
+
 def test_renumbered_ranks_do_not_pass_and_a_lone_rank_is_not_demanded_of_others(diagnose):
     lost = {name: value for name, value in HEALTHY.items() if name != f"{FLOPS}:3"}
     outcome = diagnose(lost, first=lost, rule=SLOWER)
