@@ -19,11 +19,13 @@ HISTORY_RUNS = 30
 
 
 def render_run(store: Store, run_id: str) -> str:
+    from benchgate.report.judgement import Judgement
     from benchgate.report.page import render
 
     run = store.load_run(run_id)
     history = store.history(until=run.id, window=HISTORY_RUNS)
-    return render(run, trends.of_frame(history[history["run"] != run.id]), store.telemetry(run.id))
+    earlier = trends.of_frame(history[history["run"] != run.id])
+    return render(run, earlier, store.telemetry(run.id), Judgement.load(store, run.id))
 
 
 def write_report(store: Store, run_id: str) -> Path:

@@ -160,10 +160,13 @@ def absences(run: Run) -> list[Absence]:
     return sorted(found, key=lambda absence: (STATUSES.index(absence.status), -len(absence.results)))
 
 
-def outcome(run: Run) -> str:
+def outcome(run: Run, verdict: str = "") -> str:
+    """The worse of how the run went and the verdict on it, if there is one."""
     if any(host.state == "running" for host in run.hosts.values()):
         return "unfinished"
-    return "failed" if run.problems() else "passed"
+    if run.problems() or verdict == "fail":
+        return "failed"
+    return "inconclusive" if verdict == "inconclusive" else "passed"
 
 
 def only_cpu(run: Run) -> bool:

@@ -11,6 +11,7 @@ import jinja2
 from benchgate.model import Result, Run
 from benchgate.report import cases, fleet, inference, plots, sweeps, telemetry, text
 from benchgate.report.cases import CaseRow, grouped
+from benchgate.report.judgement import Judgement
 from benchgate.report.trends import Trends
 
 # Imported files often name no benchmarks, so that each case would be a section of its own.
@@ -53,11 +54,14 @@ def environment() -> jinja2.Environment:
     return templates
 
 
-def render(run: Run, trends: Trends, readings: Mapping[str, telemetry.Readings]) -> str:
+def render(
+    run: Run, trends: Trends, readings: Mapping[str, telemetry.Readings], judgement: Judgement | None = None
+) -> str:
     rows = cases.case_rows(run)
     context = {
         "run": run,
-        "outcome": cases.outcome(run),
+        "outcome": cases.outcome(run, judgement.verdict if judgement else ""),
+        "verdicts": judgement.pages if judgement else [],
         "problems": run.problems(),
         "tally": cases.tally(run),
         "only_cpu": cases.only_cpu(run),

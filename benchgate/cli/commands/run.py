@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from benchgate.cli import gating, judging
 from benchgate.cli.hosts import HostsOption, OnlyOption
 from benchgate.cli.output import Exit, JsonFlag, console, print_json
 from benchgate.errors import InputError
@@ -37,6 +38,16 @@ def command(
     resume: Annotated[
         str | None, typer.Option(metavar="RUN", help="Attach to a run whose controller went away.")
     ] = None,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(metavar="BASE", help="Judge it by a run, file or pinned baseline. Repeat to pool."),
+    ] = None,
+    last: Annotated[int, typer.Option(min=1, help="Pool this many runs of history, ending with BASE.")] = 1,
+    tolerance: judging.ToleranceOption = None,
+    ceiling: gating.CeilingOption = None,
+    looks: gating.LooksOption = gating.LOOKS,
+    budget: gating.BudgetOption = gating.BUDGET_S,
+    style: judging.FormatOption = judging.Format.TEXT,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a suite on this machine or on a fleet."""
@@ -58,8 +69,11 @@ def command(
         "name": name or None,
     }
     given = {key: value for key, value in fields.items() if value is not None}
+    judged = tolerance or ceiling or style != judging.Format.TEXT
+    if not against and (judged or (last, looks, budget) != (1, gating.LOOKS, gating.BUDGET_S)):
+        raise InputError("--last, --tolerance, --ceiling, --looks, --budget and --format need --against")
     if resume is not None:
-        if given or no_store or dry_run:
+        if given or no_store or dry_run or against:
             raise InputError("--resume goes on with a run as it was planned, and takes no option but --json")
         with _open_store(keep=True) as store:
             run_id = store.load_run(resume).id
@@ -69,6 +83,25 @@ def command(
         _print_plan(plan, as_json)
         return
     _require_addresses(plan)
+    if against:
+        from benchgate.cli.watching import watching
+        from benchgate.gate.against import run_against
+        from benchgate.gate.settling import Budget
+        from benchgate.verdicts.inputs import load_baseline
+
+        gating.require_one_format(as_json, style)
+        limits = gating.tolerances_for(plan, tolerance, ceiling)
+        # Before the run begins, so that `latest` is the one before it.
+        base = [run for source in against for run in load_baseline(source, last).runs]
+        with _open_store(keep=not no_store) as store:
+            run_id = running.new_run_id()
+            console(stderr=True).print(f"Run {run_id}")
+            with watching() as progress:
+                settled, partial = run_against(
+                    store, run_id, plan, base, limits, Budget(looks, budget), progress
+                )
+            more = {"partial": partial}
+            raise gating.conclude(store, settled, more, keep=not no_store, as_json=as_json, style=style)
     with _open_store(keep=not no_store) as store:
         run_id = running.new_run_id()
         jobs = running.begin_run(store, run_id, plan)

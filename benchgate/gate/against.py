@@ -1,0 +1,49 @@
+"""Measuring a run against a baseline."""
+
+from collections.abc import Sequence
+
+from benchgate.gate import scope
+from benchgate.gate.doubt import Order
+from benchgate.gate.settling import Budget, Settled, settle
+from benchgate.model import Run
+from benchgate.running import RunPlan, begin_run, repeat_job
+from benchgate.running.foreground import run_jobs
+from benchgate.running.progress import Progress
+from benchgate.store import Store, StoredJob
+from benchgate.verdicts.comparison import Comparison, compare
+from benchgate.verdicts.looks import Look
+from benchgate.verdicts.tolerances import Tolerances
+
+
+def run_against(
+    store: Store,
+    run_id: str,
+    plan: RunPlan,
+    base: Sequence[Run],
+    tolerances: Tolerances,
+    budget: Budget,
+    progress: Progress,
+) -> tuple[Settled, bool]:
+    """Also whether the comparison is partial."""
+    jobs = begin_run(store, run_id, plan)
+    base, left_out = scope.within(base, plan.request, jobs)
+
+    def judge(look: Look) -> Comparison:
+        return compare(base, store.load_run(run_id), tolerances, look=look)
+
+    def measure(orders: Sequence[Order]) -> tuple[list[StoredJob], bool]:
+        more = add_round(store, orders, 1 + max(job.round for job in store.jobs(run_id)))
+        return more, run_jobs(store, more, progress)
+
+    if run_jobs(store, jobs, progress):
+        settled = settle(judge, measure, jobs, budget, progress)
+    else:
+        settled = Settled(judge(Look(budget.looks, budget.looks)), [], interrupted=True)
+    return settled.noting(scope.partial_note(left_out)), bool(left_out)
+
+
+def add_round(store: Store, orders: Sequence[Order], round: int) -> list[StoredJob]:
+    return [
+        repeat_job(store, order.job, round=round, cases=order.cases, launches=order.launches)
+        for order in orders
+    ]
