@@ -13,7 +13,14 @@ from benchgate import settings
 from benchgate.fleet import artifacts, containers, posix
 from benchgate.fleet.bundle import runner_bundle
 from benchgate.fleet.hosts import Host
-from benchgate.fleet.transport import Command, Connect, HostError, connect_ssh, open_transport
+from benchgate.fleet.transport import (
+    Command,
+    Connect,
+    HostError,
+    UnreachableError,
+    connect_ssh,
+    open_transport,
+)
 from benchgate.suites.files import Upload, file_hash
 from benchgate_runner.protocol import Device, Job
 
@@ -71,6 +78,15 @@ class Launcher:
         text = await asyncio.to_thread(job.to_json)
         host = self.host.model_copy(update={"env": env})
         await self.ask(posix.start(self.root, job.id, text, host, runner, run_id))
+
+    async def prepare(self, command: str, env: Mapping[str, str]) -> None:
+        """Run a user's shell command on the host itself, outside any container."""
+        try:
+            await self.ask(posix.prepare(self.root, command, env))
+        except UnreachableError:
+            raise
+        except HostError as error:
+            raise HostError(f"the command that prepares the host failed: {error}") from None
 
     async def poll(self, job_id: str, offset: int) -> Poll:
         """The job's state, and up to POLL_BYTES of its events from `offset` on."""

@@ -183,6 +183,10 @@ def image(root: str, host: Host) -> Command:
     return _script(root, "", _resolve_image(host), 'echo "$image"', timeout_s=1800)
 
 
+def prepare(root: str, command: str, env: Mapping[str, str]) -> Command:
+    return _script(root, "", f"{_exports(env)}sh -c {quote(command)} >&2", timeout_s=1800)
+
+
 def _script(root: str, job_id: str, *lines: str, timeout_s: float = 60.0) -> Command:
     # On standard input, a script is out of sight of `ps` and of the login shell's own rules for quoting.
     body = "\n".join([f"echo {MARK.decode().strip()}", _variables(root, job_id), *lines])

@@ -15,6 +15,8 @@ class Destination(BaseModel):
     uploads: tuple[Upload, ...]
     # A host's `env` may hold tokens. It stays out of the store, and is read from this file at the start.
     env_file: Path | None
+    # A shell command that makes the host ready, as by installing a driver.
+    prepare: str = ""
 
     def save(self, store: Store, run_id: str, job_id: str) -> None:
         text = self.model_dump_json(exclude={"host": {"env"}}, exclude_defaults=True)

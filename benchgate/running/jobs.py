@@ -88,6 +88,8 @@ async def _start(store: Store, job: StoredJob, destination: Destination, launche
             # Meanwhile another follower may have stored the job and removed its folder.
             if not (await launcher.poll(job.id, 0)).started and await state_of(store, job) == "running":
                 env = await asyncio.to_thread(destination.env, job.host)
+                if destination.prepare:
+                    await launcher.prepare(destination.prepare, env)
                 await launcher.start(job.run_id, job.job, destination.uploads, env)
             return
         except InputError as error:

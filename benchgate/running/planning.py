@@ -34,6 +34,8 @@ class RunRequest(Selection):
     only: Annotated[list[str], OneOrMany] = Field(default_factory=list)
     # Images of the hosts file, and what to run in their place.
     images: dict[str, Image] = Field(default_factory=dict)
+    # A shell command that runs on each host before each of its jobs.
+    prepare: str = ""
     name: str = ""
     tags: dict[Line, str] = Field(default_factory=dict)
     in_history: bool = False
@@ -102,7 +104,10 @@ def begin_run(store: Store, run_id: str, plan: RunPlan) -> list[StoredJob]:
                 work.job, devices=host.devices, skip_devices=skipped, together=host.together
             )
             env_file = request.hosts.expanduser().absolute() if request.hosts and host.env else None
-            _add(store, run_id, name, 0, job, Destination(host=host, uploads=work.uploads, env_file=env_file))
+            destination = Destination(
+                host=host, uploads=work.uploads, env_file=env_file, prepare=request.prepare
+            )
+            _add(store, run_id, name, 0, job, destination)
     return [job for job in store.jobs(run_id) if job.round == 0]
 
 
