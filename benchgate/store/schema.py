@@ -192,3 +192,14 @@ findings = sa.Table(
     sa.Column("run_pk", sa.ForeignKey("runs.pk"), primary_key=True),
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
+
+# All that has happened to each release, in order. Rows are only ever added.
+release_entries = sa.Table(
+    "release_entries",
+    metadata,
+    sa.Column("release", Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    *(sa.Column(name, Text, nullable=False) for name in ("kind", "author")),
+    sa.Column("time", Time, nullable=False),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)

@@ -1,0 +1,218 @@
+"""What has been measured for the present candidate, and which of it counts."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+from benchgate.gate.scope import planned_name
+from benchgate.model import HostRecord, Result, Run
+from benchgate.release.journal import Agenda, Freeze, Order
+from benchgate.release.model import Stack
+from benchgate.release.plan import Cell, Key, Plan, Work
+from benchgate.verdicts.tolerances import matches
+
+FAILURES = ("incorrect", "error", "timeout")
+
+
+@dataclass(frozen=True)
+class Flaw:
+    kind: Literal["fault", "unfinished", "mismatch"]
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Visit:
+    """A job that has ended. Visits are numbered in the order of their orders."""
+
+    number: int
+    agenda: Agenda
+    order: Order
+    record: HostRecord
+    flaw: Flaw | None
+
+
+@dataclass(frozen=True)
+class Try:
+    """What one visit gave for one case, on all of the host's devices."""
+
+    visit: Visit
+    results: Sequence[Result]
+
+    @property
+    def failures(self) -> list[Result]:
+        return [result for result in self.results if result.status in FAILURES]
+
+
+@dataclass
+class Account:
+    """One side of one cell."""
+
+    visits: list[Visit] = field(default_factory=list)
+    tries: dict[Key, list[Try]] = field(default_factory=lambda: defaultdict(list))
+
+    def forget(self) -> None:
+        self.tries.clear()
+
+    @property
+    def record(self) -> HostRecord | None:
+        return next((visit.record for visit in reversed(self.visits) if not visit.flaw), None)
+
+
+@dataclass
+class Ledger:
+    plan: Plan
+    freeze: Freeze
+    agendas: Sequence[Agenda]
+    # By id: the runs of the agendas, and those that the baseline's release left.
+    runs: Mapping[str, Run]
+
+    def __post_init__(self) -> None:
+        self.candidate = {cell: Account() for cell in self.plan.cells}
+        self.baseline = {cell: Account() for cell in self.plan.cells}
+        self._by_host = {run.id: _by_host(run.results) for run in self.runs.values()}
+        orders = [(agenda, order) for agenda in self.agendas for order in agenda.orders]
+        for number, (agenda, order) in enumerate(orders):
+            run = self.runs.get(order.run)
+            record = run.hosts.get(order.cell.host) if run else None
+            if record and record.state != "running" and self._applies(order):
+                self._enter(Visit(number, agenda, order, record, flaw_of(order, record)))
+
+    def baseline_stack(self, cell: Cell, key: Key) -> Stack:
+        return self._kept.get((cell.image, key), self.freeze.baseline)
+
+    def can_restore(self, cell: Cell, stack: Stack) -> bool:
+        """Whether a job can put this baseline on the host, or at least tell when the candidate is still there."""
+        candidate = self.freeze.candidate.stack
+        if cell.image and cell.image not in stack.images:
+            return False
+        if stack.prepare:
+            # Without a way back, the host would stay on the baseline.
+            return bool(candidate.prepare) or (stack.versions.keys() >= candidate.versions.keys() > set())
+        if candidate.prepare or not candidate.versions.keys() <= stack.versions.keys():
+            return False
+        same_image = stack.images.get(cell.image) == candidate.images.get(cell.image)
+        return bool(cell.image) and not (same_image and stack.versions != candidate.versions)
+
+    def inherited(self, cell: Cell) -> tuple[HostRecord | None, dict[Key, list[Result]]]:
+        """What the baseline's own release measured on the devices that the host still has."""
+        legacy = self.plan.legacy
+        for image, suite, run_id in legacy.runs if legacy else ():
+            before, now = self.runs[run_id].hosts.get(cell.host), self.candidate[cell].record
+            if (image, suite) == cell[1:] and before and now and not _swapped(before, now):
+                return before, by_key(self.plan.works[suite], self._by_host[run_id].get(cell.host, ()))
+        return None, {}
+
+    @cached_property
+    def _kept(self) -> dict[tuple[str, Key], Stack]:
+        kept = self.plan.legacy.kept if self.plan.legacy else []
+        return {(item.image, (item.case, item.provider)): item.stack for item in kept}
+
+    def _applies(self, order: Order) -> bool:
+        return order.cell in self.candidate and order.setup == self.plan.setup(order.cell)
+
+    def _enter(self, visit: Visit) -> None:
+        order, cell = visit.order, visit.order.cell
+        account = (self.candidate if order.side == "candidate" else self.baseline)[cell]
+        if not (visit.flaw and visit.flaw.kind == "mismatch"):
+            for side in (self.candidate[cell], self.baseline[cell]):
+                if (before := side.record) and _swapped(before, visit.record):
+                    side.forget()
+                    side.visits.clear()
+        account.visits.append(visit)
+        if visit.flaw and visit.flaw.kind == "fault" and order.side == "candidate":
+            # Nothing that a faulty host measured is to be trusted.
+            account.forget()
+        if visit.flaw and visit.flaw.kind != "unfinished":
+            return
+        if order.side == "candidate" and self.faulted(cell, visit.agenda.bash):
+            return
+        work, ordered = self.plan.works[cell.suite], set(order.marks)
+        found = by_key(work, self._by_host[order.run].get(cell.host, ()))
+        for key, mark in work.marks.items():
+            right_side = order.side == "candidate" or order.stack == self.baseline_stack(cell, key)
+            if mark in ordered and right_side and _counts(visit, results := _reached(found.get(key, []))):
+                account.tries[key].append(Try(visit, results))
+
+    def faulted(self, cell: Cell, bash: str) -> bool:
+        visits = self.candidate[cell].visits
+        return any(v.flaw and v.flaw.kind == "fault" and v.agenda.bash == bash for v in visits)
+
+
+def flaw_of(order: Order, record: HostRecord) -> Flaw | None:
+    if record.devices and (difference := _mismatch(order.stack, order.cell.image, record)):
+        return Flaw("mismatch", difference)
+    if record.faults:
+        return Flaw("fault", record.faults[0])
+    if record.state != "complete":
+        return Flaw("unfinished", ": ".join(filter(None, [record.state, record.reason])))
+    return None
+
+
+def _mismatch(stack: Stack, label: str, record: HostRecord) -> str:
+    image = stack.images.get(label, "")
+    digest = image.partition("@")[2]
+    # An image that is named by its id can be no other; a host reports a repository's digest where it has one.
+    if record.image != image or (digest and record.image_digest != digest):
+        return f"the host ran {record.image_digest or record.image or 'no image'}, not {image}"
+    for name, wanted in stack.versions.items():
+        reported = record.versions.get(name) or _system_entry(record, name)
+        if not reported:
+            return f"the host reports no version of {name}; {wanted} is required"
+        if not matches(wanted, reported):
+            return f"the host reports {name} {reported}; {wanted} is required"
+    return ""
+
+
+def _system_entry(record: HostRecord, name: str) -> str:
+    section, _, entry = name.partition(".")
+    return record.system.get(section, {}).get(entry, "")
+
+
+def _swapped(before: HostRecord, now: HostRecord) -> bool:
+    """Whether another device has taken the place of one."""
+    old = {device.name: (device.uuid, device.model) for device in before.devices}
+    return any(old.get(d.name, (d.uuid, d.model)) != (d.uuid, d.model) for d in now.devices)
+
+
+def _reached(results: list[Result]) -> list[Result]:
+    """A case that the job's deadline cut off has not failed: it is missing."""
+    return [
+        replace(r, status="missing") if r.reason.startswith("the job reached its deadline") else r
+        for r in results
+    ]
+
+
+def _counts(visit: Visit, results: Sequence[Result]) -> bool:
+    """Of an unfinished job only failures count, and cases that got all of their launches."""
+    if any(result.status in FAILURES for result in results):
+        return True
+    if visit.flaw is None:
+        return True
+    whole = all(
+        r.status == "unsupported" or (r.status == "ok" and len(r.launches) == visit.order.launches)
+        for r in results
+    )
+    return bool(results) and whole and visit.record.state != "failed"
+
+
+def key_in(work: Work, benchmark: str, case: str, provider: str) -> Key:
+    """The planned case that gave a result."""
+    return (case, provider) if (case, provider) in work.marks else (planned_name(benchmark, case), "")
+
+
+def by_key(work: Work, results: Iterable[Result]) -> dict[Key, list[Result]]:
+    """Only what verdicts read: gated results, and those that are not ok."""
+    found = defaultdict(list)
+    for result in results:
+        if result.gated or result.status != "ok":
+            found[key_in(work, result.benchmark, result.case, result.provider)].append(result)
+    return found
+
+
+def _by_host(results: Iterable[Result]) -> dict[str, list[Result]]:
+    found = defaultdict(list)
+    for result in results:
+        found[result.host].append(result)
+    return found

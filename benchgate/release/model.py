@@ -1,0 +1,239 @@
+"""Where a release stands. A decision keeps a copy of this, so a new field needs a default."""
+
+import hashlib
+from datetime import date, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from benchgate.release.file import Day, Lines, ReleaseFile
+from benchgate.suites.schema import Amount
+from benchgate.yamlfile import FileModel
+
+# `pending` is a release that is not frozen, or is being measured.
+State = Literal["pending", "blocked", "ready", "rejected", "signed"]
+Stage = Literal["bug_bash", "baseline", "sign_off"]
+Blame = Literal["release", "host"]
+Kind = Literal[
+    # Of cases.
+    "incorrect",
+    "error",
+    "timeout",
+    "regressed",
+    "missing",
+    "inconclusive",
+    "slow",
+    # Of a whole job: a hardware fault, a job that did not run, and other software than was frozen.
+    "fault",
+    "unfinished",
+    "mismatch",
+]
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Stack(Part):
+    """A side as it was frozen."""
+
+    name: str
+    # By label: `repository@sha256:...`, or the id of an image that was never pushed.
+    images: dict[str, str] = Field(default_factory=dict)
+    versions: dict[str, str] = Field(default_factory=dict)
+    prepare: str = ""
+
+
+class Candidate(Part):
+    number: int
+    stack: Stack
+    frozen_by: str
+    time: datetime
+
+
+class Kept(Part):
+    """A case that was waived in an earlier release, and so keeps the baseline that it had then."""
+
+    case: str
+    provider: str
+    image: str
+    stack: Stack
+
+
+class WaiverRequest(FileModel):
+    """Validate a form with `yamlfile.validate`."""
+
+    # Patterns, as for `--include`.
+    cases: Annotated[Lines, Field(min_length=1, max_length=1000)]
+    hosts: Annotated[Lines, Field(min_length=1, max_length=1000)] = Field(default=["*"])
+    reason: Words
+    max_slowdown_pct: Amount | None = None
+    # Whether it also covers cases that fail, are wrong, or no longer run.
+    failures: bool = False
+    # Its last day, in UTC.
+    expires: Day
+
+    @model_validator(mode="after")
+    def _covers_something(self) -> "WaiverRequest":
+        if not self.max_slowdown_pct and not self.failures:
+            raise ValueError("a waiver needs the largest slowdown that it covers, or must cover failures")
+        return self
+
+
+class Waiver(Part):
+    number: int
+    cases: list[str]
+    hosts: list[str]
+    reason: str
+    max_slowdown_pct: float | None
+    failures: bool
+    expires: date
+    author: str
+    time: datetime
+    state: Literal["in force", "expired", "withdrawn"] = "in force"
+    withdrawn_by: str = ""
+
+
+class Finding(Part):
+    """All that has one cause, on one model of device in one image."""
+
+    id: str
+    kind: Kind
+    blame: Blame
+    # `cleared` is what a rerun no longer saw.
+    state: Literal["open", "waived", "cleared"]
+    title: str
+    cause: str
+    steadiness: Literal["steady", "flaky", ""]
+    model: str
+    image: str
+    cases: list[str]
+    hosts: list[str]
+    # Such as `h100-a/gpu3`.
+    places: list[str]
+    # The median loss and the largest, which is what a waiver must cover.
+    loss_pct: float | None
+    largest_loss_pct: float | None
+    waivers: list[int]
+    # Where it was seen at its worst.
+    run: str
+    host: str
+    device: str
+    case: str
+    provider: str
+    suite: str
+    log: str
+    command: str
+
+    @property
+    def blocks(self) -> bool:
+        """A host's fault blocks only through the hole that it leaves in coverage."""
+        return self.state == "open" and self.blame == "release"
+
+
+class HostCoverage(Part):
+    host: str
+    # `uncompared` has the candidate's results, but lacks the baseline's or further launches.
+    state: Literal["covered", "uncompared", "unmeasured", "faulty", "quarantined"]
+    note: str = ""
+
+
+class Coverage(Part):
+    """One suite in one image on one group."""
+
+    group: str
+    suite: str
+    image: str
+    needed: int
+    hosts: list[HostCoverage]
+
+    @property
+    def covered(self) -> int:
+        return sum(host.state == "covered" for host in self.hosts)
+
+    @property
+    def met(self) -> bool:
+        return self.covered >= self.needed
+
+
+class Tally(Part):
+    """How many results of one model of device have each verdict."""
+
+    model: str
+    devices: int
+    verdicts: dict[str, int]
+
+
+class Remark(Part):
+    """Cases that block nothing, but that an approver should know of."""
+
+    kind: Literal["doubt", "suspicious", "improved", "new", "unsupported"]
+    case: str
+    model: str
+    image: str
+    results: int
+    text: str
+
+
+class Change(Part):
+    name: str
+    before: str
+    after: str
+    hosts: list[str]
+
+
+class Check(Part):
+    item: str
+    # Empty until it is ticked.
+    user: str = ""
+    time: datetime | None = None
+
+
+class Evidence(Part):
+    """All that an approver sees and signs."""
+
+    release: ReleaseFile
+    candidate: Candidate | None = None
+    baseline: Stack | None = None
+    kept: list[Kept] = Field(default_factory=list)
+    # Why it cannot be approved. Empty when it can.
+    blockers: list[str] = Field(default_factory=list)
+    # Worst first.
+    findings: list[Finding] = Field(default_factory=list)
+    coverage: list[Coverage] = Field(default_factory=list)
+    tallies: list[Tally] = Field(default_factory=list)
+    remarks: list[Remark] = Field(default_factory=list)
+    environment: list[Change] = Field(default_factory=list)
+    waivers: list[Waiver] = Field(default_factory=list)
+    checklist: list[Check] = Field(default_factory=list)
+    runs: list[str] = Field(default_factory=list)
+    # A digest of every launch that was compared, and of the tolerances.
+    measurements: str = ""
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+class Decision(Part):
+    number: int
+    user: str
+    approved: bool
+    comment: str
+    time: datetime
+    candidate: str
+    evidence_hash: str
+    # Why it no longer counts. Empty while it does.
+    void: str = ""
+
+
+class Status(Part):
+    state: State
+    evidence: Evidence
+    evidence_hash: str
+    # Oldest first, with those that are void.
+    decisions: list[Decision]
+    # The approvers who have not approved this evidence. All of them must.
+    awaited: list[str]
+    # Earlier candidates, whose evidence and approvals no longer count.
+    voided: list[Candidate]
