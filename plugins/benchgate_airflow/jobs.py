@@ -27,41 +27,26 @@ _opening = threading.Lock()
 _shared_store = functools.cache(Store.open)
 
 
-async def run(run_id: str, job_id: str, say: Say, limit_s: float | None) -> HostState:
-    """Start the job or attach to it, and stop it after `limit_s`. Cancelling this leaves it running."""
+async def run(run_id: str, job_id: str, say: Say, stop: asyncio.Event) -> HostState:
+    """Start the job or attach to it, until it ends or `stop` is set. Cancelling this leaves it running."""
     store, job = await asyncio.to_thread(_find, run_id, job_id)
-    try:
-        async with asyncio.timeout(limit_s) as limit:
-            return await running.run_job(
-                store, job, connect=connect, progress=lambda update: say(str(update))
-            )
-    except TimeoutError:
-        if not limit.expired():
-            raise
-    say(f"{job.host}: the task has timed out")
-    return await _stop(store, job, say)
-
-
-async def stop(run_id: str, job_id: str, say: Say) -> HostState:
-    store, job = await asyncio.to_thread(_find, run_id, job_id)
-    return await _stop(store, job, say)
+    return await running.run_job(store, job, connect=connect, progress=_as_text(say), stop=stop)
 
 
 def stop_unfinished(store: Store, run_id: str, say: Say) -> None:
     unfinished = [job for job in store.jobs(run_id) if job.state == "running"]
 
     async def stop_all() -> None:
-        await asyncio.gather(*(_stop(store, job, say) for job in unfinished))
+        stops = (running.stop_job(store, job, connect=connect, progress=_as_text(say)) for job in unfinished)
+        await asyncio.gather(*stops)
 
     asyncio.run(stop_all())
 
 
-async def _stop(store: Store, job: StoredJob, say: Say) -> HostState:
-    return await running.stop_job(store, job, connect=connect, progress=lambda update: say(str(update)))
-
-
 async def connect(host: Host) -> asyncssh.SSHClientConnection:
     """A ValueError is a host that cannot be reached, for the reason that it gives."""
+    # Else the task's log gets ten lines for every look at the job.
+    asyncssh.set_log_level("WARNING")
     if host.connection is None:
         return await connect_ssh(host)
 
@@ -84,3 +69,7 @@ def _find(run_id: str, job_id: str) -> tuple[Store, StoredJob]:
     with _opening:
         store = _shared_store()
     return store, running.find_job(store, run_id, job_id)
+
+
+def _as_text(say: Say) -> Callable[[running.Update], None]:
+    return lambda update: say(str(update))

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from airflow.sdk import BaseOperator, Context, TaskInstanceState
 from airflow.sdk.exceptions import AirflowFailException
@@ -15,6 +15,18 @@ from benchgate_airflow.tasks import log, progress
 # Airflow ends a trigger at its timeout without `on_kill`, so the trigger keeps the time itself
 # and Airflow's timeout comes this much later.
 TIME_TO_STOP = timedelta(minutes=5)
+
+Outcome = TypeVar("Outcome")
+
+# The event loop keeps only weak references to its tasks.
+_background: set[asyncio.Task[Any]] = set()
+
+
+def _in_background(work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
+    task = asyncio.create_task(work)
+    _background.add(task)
+    task.add_done_callback(_background.discard)
+    return task
 
 
 class JobOperator(BaseOperator):
@@ -50,28 +62,59 @@ class JobTrigger(BaseTrigger):
         self.run_id = run_id
         self.job_id = job_id
         self.stop_at = stop_at
+        self._stop = asyncio.Event()
+        self._work: asyncio.Task[str] | None = None
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {"run_id": self.run_id, "job_id": self.job_id, "stop_at": self.stop_at}
         return f"{__name__}.{type(self).__name__}", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        # Airflow cancels a killed trigger again every second, `on_kill` included, and stopping takes
+        # longer. So the work is a task of its own, which only this class cancels.
+        self._work = _in_background(self._follow())
+        try:
+            state = await asyncio.shield(self._work)
+        except asyncio.CancelledError as cancelled:
+            # A triggerer that shuts down cancels without a message.
+            if cancelled.args:
+                _in_background(self._stop_or_let_go(self._work))
+            else:
+                self._work.cancel()
+            raise
+        yield TriggerEvent({"state": state})  # type: ignore[no-untyped-call]
+
+    async def on_kill(self) -> None:
+        """The stop has begun in `run`. Waiting keeps the task's log open for it."""
+        if self._work is not None:
+            await asyncio.wait([self._work])
+
+    async def _follow(self) -> str:
         # Imported here, so that parsing a DAG and deferring stay light.
         from benchgate_airflow import jobs
 
         # A triggerer takes seconds over its first question to Airflow. Asked later, that would count
         # against the time that a connection may take, or hold up a stop.
         await asyncio.to_thread(self._still_deferred)
-        limit_s = None if self.stop_at is None else self.stop_at - time.time()
-        state = await jobs.run(self.run_id, self.job_id, progress, limit_s)
-        yield TriggerEvent({"state": state})  # type: ignore[no-untyped-call]
+        timer = self.stop_at and asyncio.get_running_loop().call_later(
+            self.stop_at - time.time(), self._expire
+        )
+        try:
+            return await jobs.run(self.run_id, self.job_id, progress, self._stop)
+        finally:
+            if timer:
+                timer.cancel()
 
-    async def on_kill(self) -> None:
-        from benchgate_airflow import jobs
+    def _expire(self) -> None:
+        progress("the task has timed out")
+        self._stop.set()
 
-        # Airflow also calls this when another triggerer has taken the trigger over.
-        if not await asyncio.to_thread(self._still_deferred):
-            await jobs.stop(self.run_id, self.job_id, progress)
+    async def _stop_or_let_go(self, work: asyncio.Task[str]) -> None:
+        # A task that is still deferred was not killed: another triggerer has taken it over.
+        if await asyncio.to_thread(self._still_deferred):
+            work.cancel()
+        else:
+            self._stop.set()
 
     def _still_deferred(self) -> bool:
         from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance

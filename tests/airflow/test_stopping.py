@@ -25,9 +25,10 @@ def test_each_way_of_stopping_stops_its_own_jobs_and_no_others(airflow, docker, 
     hosts = {"bare": docker_sshd.host(target), "boxed": docker_sshd.host(target, image=docker.image)}
     arguments = f"schedule=None, host_timeout=timedelta(seconds={TIMEOUT_S})"
     airflow.add_dag("impatient", "benchgate_airflow.nightly.nightly_dag", arguments)
-    timed_out, timed_gates = start_gated(airflow, "impatient", tmp_path / "timeout", hosts)
     marked, marked_gates = start_gated(airflow, "nightly", tmp_path / "run", hosts)
     other, other_gates = start_gated(airflow, "nightly", tmp_path / "task", hosts)
+    # Last, so that none of its time goes on a triggerer that is still warming up.
+    timed_out, timed_gates = start_gated(airflow, "impatient", tmp_path / "timeout", hosts)
 
     marked.mark_failed()
     for run, gates in ((marked, marked_gates), (timed_out, timed_gates)):
