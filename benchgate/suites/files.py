@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchgate.errors import InputError
+from benchgate.suites.models import external_data
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Upload:
 
 def travel_together(file: Path) -> list[Path]:
     """The file and what it needs beside it, all in or below its folder."""
-    return [file]
+    return [file, *external_data(file)] if file.suffix.lower() == ".onnx" else [file]
 
 
 def file_hash(file: Path) -> str:

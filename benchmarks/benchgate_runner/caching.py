@@ -11,18 +11,30 @@ from pathlib import Path
 
 def cached_bytes(folder: Path, key: object, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, built once for each key. A damaged file is built again."""
-    name = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
-    path = folder / name
-    if path.is_file():
-        stored = path.read_bytes()
-        checksum, content = stored[:32], stored[32:]
-        if hashlib.sha256(content).digest() == checksum:
-            return content
-    content = build()
+    content = load_bytes(folder, key)
+    if content is None:
+        content = build()
+        store_bytes(folder, key, content)
+    return content
+
+
+def load_bytes(folder: Path, key: object) -> bytes | None:
+    path = _path(folder, key)
+    if not path.is_file():
+        return None
+    with path.open("rb") as stored:
+        checksum, content = stored.read(32), stored.read()
+    return content if hashlib.sha256(content).digest() == checksum else None
+
+
+def store_bytes(folder: Path, key: object, content: bytes) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # Renamed into place, because another job may be reading or building the same file.
     with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
         partial.write(hashlib.sha256(content).digest())
         partial.write(content)
-    Path(partial.name).replace(path)
-    return content
+    Path(partial.name).replace(_path(folder, key))
+
+
+def _path(folder: Path, key: object) -> Path:
+    return folder / hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()

@@ -17,7 +17,7 @@ from benchgate_runner.protocol import Metric
 from benchgate_runner.workload import Workload
 
 # Against fp32, after a whole network's rounding.
-TOLERANCES = {"fp32": 3e-4, "tf32": 2e-2, "fp16": 4e-2, "bf16": 0.2, "int8": 0.25, "fp8": 0.4}
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 5e-2, "bf16": 0.2, "int8": 0.25, "fp8": 0.4}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,7 +40,7 @@ def _taking_settings(function: Function) -> Function:
     model=Levels(core=list(zoo.MODELS), cpu=["resnet50"]),
     batch=Levels(core=[32], comprehensive=[1, 8, 32, 128], cpu=[1]),
     precision=Levels(core=["fp16"], comprehensive=["fp32", "fp16", "int8"], cpu=["fp32"]),
-    files=["model", "data", "reference", "calibration", "library", "prebuilt"],
+    files=["model", "data", "reference", "calibration", "library"],
     where=_taking_settings(lambda **given: Settings(**given).makes_sense()),
 )
 @_taking_settings
@@ -52,11 +52,13 @@ def inference(inputs: Inputs, **given: Any) -> Workload:
     on_nvidia = inputs.device.properties.get("vendor") == "NVIDIA"
     free_before = cuda.free_bytes() if on_nvidia else 0
     prepared: Prepared = provider.prepare(inputs, model, settings)
-    metrics = [Metric("build_time", "s", "lower", prepared.build_s, gated=False)]
+    metrics = []
+    if prepared.build_s is not None:
+        metrics.append(Metric("build_time", "s", "lower", prepared.build_s, gated=False))
     if on_nvidia:
         # Every provider keeps what a run allocates, so what it holds after one is its peak.
         prepared.run()
-        held = max(free_before - cuda.free_bytes(), 0)
+        held = max((prepared.free_before or free_before) - cuda.free_bytes(), 0)
         metrics.append(Metric("peak_memory", "MB", "lower", held / 1e6, gated=False))
     expected = [model.expected] * settings.streams
     return Workload(

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchgate_runner.benchmarks.inference.outline import ModelError, Tensor
-from benchgate_runner.benchmarks.inference.settings import Settings, parse_shapes, shape_text
+from benchgate_runner.benchmarks.inference.settings import Settings, parse_shapes, require_known, shape_text
 from benchgate_runner.errors import Unsupported
 
 Arrays = dict[str, NDArray[Any]]
@@ -23,7 +23,7 @@ _TOKEN_IDS = 100
 
 def seeded(tensors: Sequence[Tensor], settings: Settings, seed: int) -> Arrays:
     stated = parse_shapes(settings.shapes)
-    require_known("shapes", stated, [tensor.name for tensor in tensors])
+    require_known(list(stated), [tensor.name for tensor in tensors])
     generator = np.random.default_rng(seed)
     shapes = {tensor: stated.get(tensor.name) or _shape(tensor, settings) for tensor in tensors}
     return conform({t.name: _draw(t, shape, generator) for t, shape in shapes.items()}, tensors)
@@ -84,11 +84,6 @@ def take(arrays: Arrays, samples: int, first: int, count: int) -> Arrays:
 def require_same(what: str, names: Mapping[str, Any], wanted: Sequence[str]) -> None:
     if set(names) != set(wanted):
         raise ModelError(f"{what} holds {', '.join(names)}, but the model has {', '.join(wanted)}")
-
-
-def require_known(option: str, names: Mapping[str, Any], inputs: Sequence[str]) -> None:
-    if unknown := [name for name in names if name not in inputs]:
-        raise ModelError(f"`{option}` names {unknown[0]}, but the model's inputs are {', '.join(inputs)}")
 
 
 def load(path: Path) -> Arrays:

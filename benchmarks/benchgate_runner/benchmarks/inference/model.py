@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from benchgate_runner.benchmarks.inference import feeds, zoo
 from benchgate_runner.benchmarks.inference.feeds import Arrays
@@ -21,6 +22,7 @@ from benchgate_runner.inputs import Inputs
 
 # A user's file stays a path, so that its external data is found.
 Graph = bytes | Path
+Source = TypeVar("Source")
 
 _SECONDS = struct.Struct("<d")
 _CALIBRATION_BATCH = 8
@@ -32,6 +34,7 @@ class Model:
         self._settings = settings
         self.name = settings.model
         self.built_in = self.name in zoo.MODELS and self.name not in inputs.files
+        self.prebuilt = settings.built_by is not None
         # What this case had to make, because the cache lacked it.
         self.built: list[str] = []
 
@@ -44,12 +47,15 @@ class Model:
         """Stands for a file's content: its folder is named by a hash of it and of its external data."""
         return name and f"{self.file(name).parent.name}/{name}"
 
-    def cached(self, what: str, key: object, build: Callable[[], bytes]) -> tuple[bytes, float]:
-        """Something made from this model, and the seconds that making it took, whenever that was."""
+    def cached(
+        self, what: str, key: object, build: Callable[[Source], bytes], source: Callable[[], Source]
+    ) -> tuple[bytes, float]:
+        """What `build` makes of `source`, and the seconds that `build` alone took, whenever that was."""
 
         def timed() -> bytes:
+            material = source()
             started = time.perf_counter()
-            content = build()
+            content = build(material)
             self.built.append(what)
             return content + _SECONDS.pack(time.perf_counter() - started)
 
@@ -72,13 +78,12 @@ class Model:
         return zoo.MODELS[self.name].outline if self.built_in else read_outline(self.file(self.name))
 
     @property
-    def _is_bare(self) -> bool:
-        """A prebuilt engine with inputs and answers needs no ONNX file: `model` is then only its name."""
-        return all((self._settings.prebuilt, self._settings.data, self._settings.reference))
+    def output_names(self) -> list[str]:
+        return list(self.expected) if self.prebuilt else [tensor.name for tensor in self.outline.outputs]
 
     def original(self) -> Graph:
         if self.built_in:
-            return self.cached("export", None, lambda: zoo.export(self.name))[0]
+            return self.cached("export", None, zoo.export, lambda: self.name)[0]
         return self.file(self.name)
 
     def graph(self, precision: str) -> Graph:
@@ -89,14 +94,14 @@ class Model:
         if own != "fp32":
             raise Unsupported(f"{self.name} is already in {own}: set `precision: {own}`")
 
-        def convert() -> bytes:
+        def convert(original: Graph) -> bytes:
             from benchgate_runner.benchmarks.inference import conversion
 
             if precision in ("int8", "fp8"):
-                return conversion.quantized(self.original(), precision, self._calibration())
-            return conversion.halved(self.original(), precision)
+                return conversion.quantized(original, precision, self._calibration())
+            return conversion.halved(original, precision)
 
-        return self.cached("conversion", self.graph_key(precision), convert)[0]
+        return self.cached("conversion", self.graph_key(precision), convert, self.original)[0]
 
     def graph_key(self, precision: str) -> object:
         """All that `graph` depends on, beside the model."""
@@ -128,13 +133,14 @@ class Model:
 
     @cached_property
     def feeds(self) -> Arrays:
-        if self._is_bare:
+        if self.prebuilt:
             return self._batch_of(self._data)
         if self._settings.data:
-            return feeds.conform(self._batch_of(self._data), self.outline.inputs)
-        arrays = feeds.seeded(self.outline.inputs, self._settings, self._inputs.seed)
+            arrays = feeds.conform(self._batch_of(self._data), self.outline.inputs)
+        else:
+            arrays = feeds.seeded(self.outline.inputs, self._settings, self._inputs.seed)
         if (count := feeds.sample_count(arrays)) != self._settings.batch:
-            raise Unsupported(f"the batch of {self.name} is fixed at {count}: set `batch: {count}`")
+            raise Unsupported(f"the inputs of {self.name} hold a batch of {count}: set `batch: {count}`")
         return arrays
 
     @cached_property
@@ -143,19 +149,17 @@ class Model:
         if not self._settings.reference:
             digests = {name: [a.shape, hashlib.sha256(a.data).hexdigest()] for name, a in self.feeds.items()}
             key = [digests, self.identify(self._settings.library)]
-            return feeds.unpack(self.cached("reference", key, self._compute_reference)[0])
-        if not self._settings.data:
-            raise ModelError("`reference` needs `data`: the inputs that gave those outputs")
+            return feeds.unpack(self.cached("reference", key, self._compute_reference, self.original)[0])
         arrays = self._batch_of(feeds.load(self.file(self._settings.reference)))
-        if not self._is_bare:
-            feeds.require_same(self._settings.reference, arrays, [t.name for t in self.outline.outputs])
+        if not self.prebuilt:
+            feeds.require_same(self._settings.reference, arrays, self.output_names)
         return arrays
 
-    def _compute_reference(self) -> bytes:
+    def _compute_reference(self, original: Graph) -> bytes:
         try:
             from benchgate_runner.benchmarks.inference import on_onnxruntime
         except ModuleNotFoundError as error:
             raise Unsupported(
                 f"nothing to check the output against: install {error.name}, or give `data` and `reference`"
             ) from None
-        return feeds.pack(on_onnxruntime.reference(self, self._settings))
+        return feeds.pack(on_onnxruntime.reference(original, self, self._settings))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections import Counter
 from dataclasses import replace
@@ -14,7 +15,6 @@ from onnxruntime.capi import onnxruntime_pybind11_state as native
 from benchgate_runner.benchmarks.inference import cuda
 from benchgate_runner.benchmarks.inference.feeds import Arrays
 from benchgate_runner.benchmarks.inference.model import Graph, Model
-from benchgate_runner.benchmarks.inference.outline import ModelError
 from benchgate_runner.benchmarks.inference.prepared import Prepared
 from benchgate_runner.benchmarks.inference.settings import Settings, parse_pairs
 from benchgate_runner.errors import Unmeasurable, Unsupported
@@ -74,16 +74,19 @@ def _on_nvidia(
 ) -> Prepared:
     onnxruntime.preload_dlls()
     # A node on the CPU cannot be part of a graph.
-    captured = (
-        settings.cuda_graph and not settings.cpu_fallback and not model.outline.operators & _UNCAPTURABLE
-    )
+    capturable = not settings.cpu_fallback and not model.outline.operators & _UNCAPTURABLE
+    captured = settings.cuda_graph and capturable
+    providers = functools.partial(_nvidia_providers, inputs, model, settings, backend, lane)
     started = time.perf_counter()
-    session = _open(
-        graph, model, settings, _nvidia_providers(inputs, model, settings, backend, lane, captured)
-    )
+    try:
+        session = _open(graph, model, settings, providers(captured))
+    except native.Fail as error:
+        if "graph capture" not in str(error):
+            raise
+        # Without capture the session opens, and can say which nodes are to blame.
+        session, captured = _open(graph, model, settings, providers(False)), False
     detail = {**_placement(session, backend, settings), "cuda_graph": captured}
     binding, options = session.io_binding(), onnxruntime.RunOptions()
-    options.add_run_config_entry("disable_synchronize_execution_providers", "1")
     for bind, arrays in ((binding.bind_input, lane.inputs), (binding.bind_output, lane.outputs)):
         for name, array in arrays.items():
             bind(name, "cuda", 0, array.dtype, array.shape, array.address)
@@ -94,6 +97,10 @@ def _on_nvidia(
 
     # The first run chooses algorithms and captures the graph, which is part of the build.
     run()
+    # Only a replay may go without waiting. Other runs hold host buffers that the wait releases, and
+    # ONNX Runtime aborts the process if any are left when the session closes.
+    if captured:
+        options.add_run_config_entry("disable_synchronize_execution_providers", "1")
     return Prepared(
         run, lane.with_transfers(run), time.perf_counter() - started, stream=lane.stream, detail=detail
     )
@@ -103,7 +110,8 @@ def _nvidia_providers(
     inputs: Inputs, model: Model, settings: Settings, backend: str, lane: cuda.Lane, captured: bool
 ) -> Providers:
     stream, own = {"user_compute_stream": str(lane.stream)}, parse_pairs(settings.provider_options)
-    plain = {**stream, "use_tf32": str(int(settings.precision == "tf32"))}
+    # Turning TF32 off bars tensor cores from every convolution, those in fp16 too.
+    plain = {**stream, "use_tf32": str(int(settings.precision != "fp32"))}
     if backend == _CUDA:
         # Channels last is what tensor cores want, and plain fp32 does not use them.
         layout = {"prefer_nhwc": str(int(settings.precision != "fp32"))}
@@ -126,9 +134,9 @@ def _nvidia_providers(
     return [(_TENSORRT, {**options, **own}), (_CUDA, plain)]
 
 
-def reference(model: Model, settings: Settings) -> Arrays:
+def reference(original: Graph, model: Model, settings: Settings) -> Arrays:
     plain = replace(settings, optimization_level=0)
-    session = _open(model.original(), model, plain, [(_CPU, {})])
+    session = _open(original, model, plain, [(_CPU, {})])
     names = [output.name for output in session.get_outputs()]
     arrays = dict(zip(names, session.run(names, model.feeds), strict=True))
     if other := [name for name, a in arrays.items() if not isinstance(a, np.ndarray) or a.dtype.hasobject]:
@@ -172,8 +180,6 @@ def _open(graph: Graph, model: Model, settings: Settings, providers: Providers) 
             raise Unsupported(f"ONNX Runtime lacks an operator of {model.name}: {error}") from None
         if "install TensorRT libraries" in str(error):
             raise Unsupported(f"the {backend} needs TensorRT's libraries, and cannot load them") from None
-        if "graph capture" in str(error):
-            raise ModelError(f"{error} Set `cuda_graph: false`, or `cpu_fallback: true`.") from None
         raise
     session.disable_fallback()
     if session.get_providers()[0] != backend:
@@ -195,7 +201,10 @@ def _session_options(model: Model, settings: Settings, backend: str) -> Any:
         for axis, size in zip(tensor.shape, model.feeds[tensor.name].shape, strict=False):
             if axis and isinstance(axis, str):
                 options.add_free_dimension_override_by_name(axis, size)
-    if backend != _CPU:
+    if backend == _CPU:
+        # Without this, int8 products saturate on processors that lack VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    else:
         options.intra_op_num_threads = 0 if settings.cpu_fallback else 1
         if hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")

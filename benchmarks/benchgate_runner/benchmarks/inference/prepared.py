@@ -17,7 +17,10 @@ class Prepared:
     run: Run
     # The same from the host's memory to the host's memory.
     run_with_transfers: Run
-    build_s: float
+    # None for what came prebuilt.
+    build_s: float | None
+    # The GPU's free memory once building was done, if building uses any.
+    free_before: int = 0
     timer: Timer = "events"
     stream: int = 0
     output: Callable[[Any], Any] | None = None

@@ -68,7 +68,7 @@ MODELS = {
 }
 
 
-def build(name: str) -> Any:
+def build(name: str, *, for_export: bool = False) -> Any:
     """The model as a PyTorch module from one tensor to one tensor, in fp32 on the CPU."""
     import torch
 
@@ -78,15 +78,27 @@ def build(name: str) -> Any:
             self.inner = inner
 
         def forward(self, tensor: Any) -> Any:
-            output = self.inner(tensor)
+            output = self.inner(tensor, **({"attention_mask": _mask(name, tensor)} if masked else {}))
             return output if isinstance(output, torch.Tensor) else output[0]
 
     module = MODELS[name].construct().requires_grad_(False)
+    # Transformers builds its masks and its fused attention from operators that the opset lacks.
+    if masked := for_export and hasattr(module, "set_attn_implementation"):
+        module.set_attn_implementation("eager")
     for place, layer in module.named_modules():
         for role, weight in layer.named_parameters(recurse=False):
             values = _seeded(f"{place}.{role}", type(layer).__name__, weight.shape, MODELS[name].gain)
             weight.copy_(torch.from_numpy(values))
     return FirstOutput(module).eval()
+
+
+def _mask(name: str, tokens: Any) -> Any:
+    """Added to the attention's scores: GPT-2 sees only earlier tokens, and BERT all."""
+    import torch
+
+    position = torch.arange(tokens.shape[1])
+    later = (position[None, :] > position[:, None]).float()
+    return later[None, None] * (-1e4 if name == "gpt2" else 0.0)
 
 
 def _seeded(name: str, layer: str, shape: tuple[int, ...], gain: float) -> Any:
@@ -120,7 +132,7 @@ def export(name: str) -> bytes:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            build(name),
+            build(name, for_export=True),
             (example,),
             file,
             input_names=[given.name],
