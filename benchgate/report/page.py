@@ -51,14 +51,23 @@ def environment() -> jinja2.Environment:
     templates.globals.update(
         telemetry=telemetry, search_of=_search, notable_pct=cases.NOTABLE_PCT, median=statistics.median
     )
+    # A file has no other page to link to.
+    templates.globals["history_url"] = None
     return templates
 
 
 def render(
     run: Run, trends: Trends, readings: Mapping[str, telemetry.Readings], judgement: Judgement | None = None
 ) -> str:
+    return environment().get_template("run.html").render(context(run, trends, readings, judgement))
+
+
+def context(
+    run: Run, trends: Trends, readings: Mapping[str, telemetry.Readings], judgement: Judgement | None
+) -> dict[str, Any]:
+    """What `run.html` shows."""
     rows = cases.case_rows(run)
-    context = {
+    return {
         "run": run,
         "outcome": cases.outcome(run, judgement.verdict if judgement else ""),
         "verdicts": judgement.pages if judgement else [],
@@ -67,16 +76,15 @@ def render(
         "only_cpu": cases.only_cpu(run),
         "throttled": sum(len(row.throttled) for row in rows),
         "absences": cases.absences(run),
-        "sections": _sections(run, rows),
+        "sections": sections(run, rows),
         "trends": trends,
         "hosts": sorted(run.hosts.items(), key=lambda item: text.natural(item[0])),
         "groups": fleet.groups(run.hosts),
         "gpus": telemetry.gpus(readings),
     }
-    return environment().get_template("run.html").render(context)
 
 
-def _sections(run: Run, rows: Sequence[CaseRow]) -> dict[str, list[Section]]:
+def sections(run: Run, rows: Sequence[CaseRow]) -> dict[str, list[Section]]:
     """By the model of device."""
     failed = grouped((r for r in run.results if r.status != "ok"), lambda r: (r.device_model, r.benchmark))
     found: dict[str, list[Section]] = {}

@@ -33,6 +33,7 @@ def write_record(connection: sa.Connection, host_pk: int, record: HostRecord) ->
         "versions": dict(record.versions),
         "system": {section: dict(entries) for section, entries in record.system.items()},
         "gaps": dict(record.gaps),
+        "skipped": record.skipped,
     }
     connection.execute(
         sa.update(schema.hosts).where(schema.hosts.c.pk == host_pk),
@@ -55,6 +56,7 @@ def read_records(connection: sa.Connection, run_pk: int) -> dict[str, HostRecord
     for row in connection.execute(query.where(hosts.c.run_pk == run_pk).order_by(hosts.c.pk)):
         environment = documents.unpack(row.content)
         environment["devices"] = tuple(Device(**device) for device in environment["devices"])
+        environment["skipped"] = tuple(environment.get("skipped", ()))
         records[row.name] = HostRecord(
             state=row.state,
             reason=row.reason,
@@ -129,7 +131,7 @@ def read_results(connection: sa.Connection, run_pk: int) -> dict[int, list[Resul
         rows = connection.execute(
             sa.select(results).where(results.c.host_pk == host_pk).order_by(results.c.position)
         ).all()
-        series |= _read_series(connection, {row.series_pk for row in rows} - series.keys())
+        series |= read_series(connection, {row.series_pk for row in rows} - series.keys())
         found[host_pk] = [
             Result(
                 **series[series_pk],
@@ -149,7 +151,7 @@ def read_results(connection: sa.Connection, run_pk: int) -> dict[int, list[Resul
     return found
 
 
-def _read_series(connection: sa.Connection, pks: Collection[int]) -> dict[int, dict[str, Any]]:
+def read_series(connection: sa.Connection, pks: Collection[int]) -> dict[int, dict[str, Any]]:
     query = sa.select(schema.series.c.pk, *schema.series.c[_SERIES_FIELDS])
     return {
         pk: dict(zip(_SERIES_FIELDS, fields, strict=True))

@@ -1,5 +1,6 @@
 """The task that measures one host, and the trigger that it defers to."""
 
+import abc
 import asyncio
 import time
 from collections.abc import AsyncIterator, Coroutine
@@ -10,6 +11,7 @@ from airflow.sdk import BaseOperator, Context, TaskInstanceState
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
+from benchgate_airflow.links import HostLink
 from benchgate_airflow.tasks import log, progress
 
 # Airflow ends a trigger at its timeout without `on_kill`, so the trigger keeps the time itself
@@ -35,6 +37,8 @@ class JobOperator(BaseOperator):
     Unlike other operators', its `execution_timeout` covers the time for which it is deferred.
     """
 
+    operator_extra_links = (HostLink(),)
+
     def __init__(self, *, run: str, job: str, host: str, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.run = run
@@ -56,18 +60,17 @@ class JobOperator(BaseOperator):
             raise AirflowFailException(f"{self.host}: {event['state']}")
 
 
-class JobTrigger(BaseTrigger):
-    def __init__(self, run_id: str, job_id: str, stop_at: float | None) -> None:
+class StoppableTrigger(BaseTrigger):
+    """Follows jobs, and stops them when its task is killed, but not when its triggerer ends."""
+
+    def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.run_id = run_id
-        self.job_id = job_id
-        self.stop_at = stop_at
         self._stop = asyncio.Event()
         self._work: asyncio.Task[str] | None = None
 
-    def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {"run_id": self.run_id, "job_id": self.job_id, "stop_at": self.stop_at}
-        return f"{__name__}.{type(self).__name__}", arguments
+    @abc.abstractmethod
+    async def _measure(self) -> str:
+        """Run the jobs until they end or `_stop` is set, and return their state."""
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         # Airflow cancels a killed trigger again every second, `on_kill` included, and stopping takes
@@ -90,24 +93,10 @@ class JobTrigger(BaseTrigger):
             await asyncio.wait([self._work])
 
     async def _follow(self) -> str:
-        # Imported here, so that parsing a DAG and deferring stay light.
-        from benchgate_airflow import jobs
-
         # A triggerer takes seconds over its first question to Airflow. Asked later, that would count
         # against the time that a connection may take, or hold up a stop.
         await asyncio.to_thread(self._still_deferred)
-        timer = self.stop_at and asyncio.get_running_loop().call_later(
-            self.stop_at - time.time(), self._expire
-        )
-        try:
-            return await jobs.run(self.run_id, self.job_id, progress, self._stop)
-        finally:
-            if timer:
-                timer.cancel()
-
-    def _expire(self) -> None:
-        progress("the task has timed out")
-        self._stop.set()
+        return await self._measure()
 
     async def _stop_or_let_go(self, work: asyncio.Task[str]) -> None:
         # A task that is still deferred was not killed: another triggerer has taken it over.
@@ -130,3 +119,32 @@ class JobTrigger(BaseTrigger):
             log.warning(f"the task's state is not known: {error}")
             return False
         return TaskInstanceState.DEFERRED in states.get(task.run_id, {}).values()
+
+
+class JobTrigger(StoppableTrigger):
+    def __init__(self, run_id: str, job_id: str, stop_at: float | None) -> None:
+        super().__init__()
+        self.run_id = run_id
+        self.job_id = job_id
+        self.stop_at = stop_at
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        arguments = {"run_id": self.run_id, "job_id": self.job_id, "stop_at": self.stop_at}
+        return f"{__name__}.{type(self).__name__}", arguments
+
+    async def _measure(self) -> str:
+        # Imported here, so that parsing a DAG and deferring stay light.
+        from benchgate_airflow import jobs
+
+        timer = self.stop_at and asyncio.get_running_loop().call_later(
+            self.stop_at - time.time(), self._expire
+        )
+        try:
+            return await jobs.run(self.run_id, self.job_id, progress, self._stop)
+        finally:
+            if timer:
+                timer.cancel()
+
+    def _expire(self) -> None:
+        progress("the task has timed out")
+        self._stop.set()

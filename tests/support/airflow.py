@@ -1,6 +1,7 @@
 """A real Airflow, with all four components, driven through the REST API that its UI uses."""
 
 import contextlib
+import json
 import shutil
 import time
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from benchgate_airflow.embedded import bundled_dags, kill
 from benchgate_airflow.server import USER, Server
 from tests.support.fleet import wait_for
 from tests.support.sshd import free_port
+
+ROLES = {USER: "admin", "alice": "user", "bob": "user", "viewer": "viewer"}
 
 
 def eventually(condition, limit_s=240):
@@ -32,6 +35,7 @@ class Airflow:
             "BENCHGATE_HOME": str(self.home),
             "BENCHGATE_DB": self.database,
             "AIRFLOW__CORE__DAGS_FOLDER": str(self.dags),
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, ROLES.items())),
             # It is noon there, so no nightly run starts by the clock.
             "AIRFLOW__CORE__DEFAULT_TIMEZONE": f"Etc/GMT{datetime.now(UTC).hour - 12:+}",
             "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "2",
@@ -44,10 +48,16 @@ class Airflow:
     @contextlib.contextmanager
     def serving(self):
         with self.server.serving(), self.client:
-            login = {"username": USER, "password": self.server.password}
-            token = self.client.post("/auth/token", json=login).json()["access_token"]
-            self.client.headers["Authorization"] = f"Bearer {token}"
+            self.client.headers["Authorization"] = f"Bearer {self.token(USER)}"
             yield
+
+    def password(self, user):
+        return json.loads(self.server.password_file.read_text())[user]
+
+    def token(self, user):
+        """For a bearer header, or for the cookie `_token`."""
+        login = {"username": user, "password": self.password(user)}
+        return self.client.post("/auth/token", json=login).json()["access_token"]
 
     def add_dag(self, name, factory, arguments):
         """A DAG file as a user would write it. `factory` is a dotted path, and `arguments` is Python."""

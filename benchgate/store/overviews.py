@@ -1,0 +1,102 @@
+"""Narrow readings of runs, for pages that cannot afford to load every result of a large fleet."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import sqlalchemy as sa
+
+from benchgate.errors import InputError
+from benchgate.model import HostRecord, Result, Run
+from benchgate.store import Store, documents, results, runs, schema
+
+_runs, _hosts, _series, _results = schema.runs, schema.hosts, schema.series, schema.results
+_COLUMNS = ["host", "series", "device", "status", "reason", "value", "limit"]
+
+
+@dataclass(frozen=True)
+class Readings:
+    # One row a result. Its `series` is a key of the field below.
+    frame: pd.DataFrame
+    # What is measured, as a result that has no place and no value.
+    series: dict[int, Result]
+
+
+def outlines(store: Store, headers: Sequence[Run]) -> list[Run]:
+    """These runs with just enough for `Run.problems`: how each host ended, and results with only a status."""
+    chosen = _runs.c.id.in_([header.id for header in headers])
+    measured = sa.exists().where(_results.c.host_pk == _hosts.c.pk, _results.c.status == "ok")
+    of_hosts = sa.select(_runs.c.id, *_hosts.c["name", "state", "reason", "faults"], measured)
+    place = (_runs.c.id, _hosts.c.name, _results.c.status)
+    of_results = sa.select(*place, sa.func.count()).where(_results.c.status != "ok").group_by(*place)
+    hosts: dict[str, dict[str, HostRecord]] = defaultdict(dict)
+    found: dict[str, list[Result]] = defaultdict(list)
+    with store.database.reading() as connection:
+        for run, host, state, reason, faults, ok in connection.execute(
+            of_hosts.join_from(_runs, _hosts).where(chosen)
+        ):
+            if state is not None:
+                hosts[run][host] = HostRecord(state=state, reason=reason, faults=tuple(faults))
+            found[run] += [Result(benchmark="", case="", host=host)] * ok
+        for run, host, status, count in connection.execute(
+            of_results.join_from(_runs, _hosts).join(_results).where(chosen)
+        ):
+            found[run] += [Result(benchmark="", case="", host=host, status=status)] * count
+    return [replace(header, hosts=hosts[header.id], results=tuple(found[header.id])) for header in headers]
+
+
+def readings(store: Store, run_id: str, *, derived: bool = False) -> Readings:
+    """A run's gated values and the cases that gave none; with `derived`, its rates and the like too."""
+    query = sa.select(_hosts.c.name, _results.c.series_pk, *_results.c[tuple(_COLUMNS[2:])])
+    query = query.join_from(_hosts, _results).order_by(_hosts.c.name, _results.c.position)
+    if not derived:
+        gated = sa.exists().where(_series.c.pk == _results.c.series_pk, _series.c.gated)
+        query = query.where(gated | (_results.c.status != "ok"))
+    with store.database.reading() as connection:
+        rows = connection.execute(query.where(_hosts.c.run_pk == runs.find(connection, run_id).pk)).all()
+        frame = pd.DataFrame.from_records(list(map(tuple, rows)), columns=_COLUMNS)
+        described = results.read_series(connection, frame["series"].unique().tolist())
+    frame = frame.astype({"series": int, "value": float, "limit": float})
+    return Readings(frame, {pk: Result(**fields) for pk, fields in described.items()})
+
+
+def series_id(result: Result) -> str:
+    """A name for the series that fits in an address."""
+    return documents.digest(result.series_key)
+
+
+def find_series(store: Store, identifier: str) -> Result:
+    with store.database.reading() as connection:
+        query = sa.select(sa.func.max(_series.c.pk)).where(_series.c.key_digest == identifier)
+        if (pk := connection.scalar(query)) is None:
+            raise InputError(f"no series {identifier!r} is stored")
+        return Result(**results.read_series(connection, [pk])[pk])
+
+
+def earlier_runs(
+    store: Store, before: str | None, count: int, *, suite: str | None = None, in_history: bool = False
+) -> list[Run]:
+    """Headers, newest first, starting behind the run `before`."""
+    query = runs.NEWEST_FIRST.limit(count)
+    if suite is not None:
+        query = query.where(_runs.c.suite == suite)
+    if in_history:
+        query = query.where(_runs.c.in_history)
+    with store.database.reading() as connection:
+        if before is not None:
+            last = runs.find(connection, before)
+            query = query.where(sa.tuple_(_runs.c.sort_time, _runs.c.pk) < (last.sort_time, last.pk))
+        return [runs.header(row) for row in connection.execute(query)]
+
+
+def job_log(store: Store, run_id: str, job_id: str) -> bytes:
+    """The job's `events.jsonl` so far."""
+    query = sa.select(schema.logs.c.content).join_from(schema.logs, schema.jobs).join(_hosts)
+    with store.database.reading() as connection:
+        own = _hosts.c.run_pk == runs.find(connection, run_id).pk
+        compressed = connection.scalar(query.where(own, schema.logs.c.job_id == job_id))
+    if compressed is None:
+        raise InputError(f"run {run_id} has no event log of a job {job_id!r}")
+    return zlib.decompress(compressed)

@@ -1,0 +1,129 @@
+"""The list of cases, and one case's history with its changes."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Response
+
+from benchgate.errors import suggest
+from benchgate.model import Run
+from benchgate.report import text
+from benchgate.report.cases import grouped
+from benchgate.store import HISTORY_WINDOW, Store, overviews
+from benchgate.store.decisions import environment_of, standing_decisions
+from benchgate.verdicts.changes import MIN_RUNS, Step, find_changes
+from benchgate.verdicts.environment import EnvironmentChange, environment_changes
+from benchgate.verdicts.inputs import tolerances_of_run
+from benchgate.verdicts.tolerances import DEFAULT
+from benchgate.verdicts.wording import change_pct, where
+from benchgate_airflow.pages import timeline
+from benchgate_airflow.pages.rendering import SharedStore, page
+
+MAX_CASES = 500
+MAX_CHANGES = 50
+# Telling what changed reads the environment of every host in two runs.
+MAX_EXPLAINED = 10
+RECENT_RUNS = 50
+
+router = APIRouter()
+
+
+@dataclass(frozen=True)
+class Change:
+    """The devices that moved at one run and have one status. Values are medians over them."""
+
+    run: str
+    run_index: int
+    previous: str
+    status: str
+    before: float
+    after: float
+    pct: float | None
+    places: list[str]
+    accepted: str
+    environment: Sequence[EnvironmentChange]
+
+
+@router.get("/cases")
+def case_list(store: SharedStore, find: str = "") -> Response:
+    """The cases of each suite's last night."""
+    recent = store.runs(limit=RECENT_RUNS, in_history=True)
+    found = {}
+    for newest, *_ in grouped(recent, lambda run: run.suite).values():
+        readings = overviews.readings(store, newest.id)
+        values = readings.frame.dropna(subset="value").groupby("series", sort=False)["value"]
+        for pk, value, count in values.agg(["median", "count"]).itertuples(name=None):
+            series = readings.series[pk]
+            about = " ".join([series.case, series.provider, series.metric, series.device_model]).casefold()
+            if all(word in about for word in find.casefold().split()):
+                found.setdefault(pk, (series, value, count))
+    rows = list(found.values())
+    return page(
+        "cases.html", find=find, any_history=recent, rows=rows[:MAX_CASES], left_out=len(rows[MAX_CASES:])
+    )
+
+
+@router.get("/case")
+def one_case(
+    store: SharedStore,
+    series: str,
+    host: str = "",
+    last: Annotated[int, Query(ge=2, le=HISTORY_WINDOW)] = HISTORY_WINDOW,
+) -> Response:
+    """`last` only narrows the chart: changes are sought in the same window as by `benchgate changes`."""
+    described = overviews.find_series(store, series)
+    history = store.history(series=[described.series_key])
+    hosts = sorted(map(str, history["host"].unique()), key=text.natural)
+    if host:
+        if hosts and host not in hosts:
+            raise HTTPException(404, f"this case has no history on {host!r}.{suggest(host, hosts)}")
+        history = history[history["host"] == host]
+    tolerances = DEFAULT if history.empty else tolerances_of_run(store, str(history["run"].iloc[-1]))
+    found = find_changes(history, tolerances, standing_decisions(store))
+    changes = _changes(store, found.steps, found.runs)
+    return page(
+        "case.html",
+        series=described,
+        series_id=series,
+        host=host,
+        hosts=hosts,
+        last=last,
+        found=found,
+        min_runs=MIN_RUNS,
+        open_count=sum(step.status == "open" for step in found.steps),
+        changes=changes,
+        left_out=len({(step.run_index, step.status) for step in found.steps}) - len(changes),
+        chart=timeline.timeline(history, described.unit, last),
+        geometry=timeline,
+    )
+
+
+def _changes(store: Store, steps: Sequence[Step], runs: dict[int, str]) -> list[Change]:
+    """Open ones first, then newest first."""
+    groups = grouped(steps, lambda step: (step.status != "open", -step.run_index, step.status))
+    labels = list(runs.values())
+    previous = dict(zip(labels[1:], labels, strict=False))
+    return [
+        _change(store, own, previous[own[0].run], explain=number < MAX_EXPLAINED)
+        for number, (_, own) in enumerate(sorted(groups.items())[:MAX_CHANGES])
+    ]
+
+
+def _change(store: Store, steps: Sequence[Step], previous: str, *, explain: bool) -> Change:
+    first, hosts = steps[0], {step.identity.host for step in steps}
+    before, after = statistics.median(s.before for s in steps), statistics.median(s.after for s in steps)
+    sides: list[Run] = [environment_of(store, run) for run in (previous, first.run)] if explain else []
+    return Change(
+        run=first.run,
+        run_index=first.run_index,
+        previous=previous,
+        status=first.status,
+        before=before,
+        after=after,
+        pct=change_pct(before, after),
+        places=sorted((where(step.identity) for step in steps), key=text.natural),
+        accepted=f"{first.accepted.author}: {first.accepted.reason}" if first.accepted else "",
+        environment=[c for c in (environment_changes(*sides) if sides else ()) if hosts & set(c.hosts)],
+    )

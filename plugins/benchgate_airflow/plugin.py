@@ -1,0 +1,46 @@
+"""The plugin that puts the pages into Airflow's UI. Every Airflow process imports it, so it stays light."""
+
+import asyncio
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import quote
+
+from airflow.sdk.plugins_manager import AirflowPlugin
+
+from benchgate_airflow.links import NAME, page_path
+
+if TYPE_CHECKING:
+    from starlette.types import Receive, Scope, Send
+
+
+class Pages:
+    """The pages' application, imported at the first request and off the server's event loop."""
+
+    async def __call__(self, scope: "Scope", receive: "Receive", send: "Send") -> None:
+        module = await asyncio.to_thread(import_module, "benchgate_airflow.pages.app")
+        await module.app(scope, receive, send)
+
+
+def _icon(colour: str) -> str:
+    drawing = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="{colour}" '
+        'stroke-width="2" stroke-linecap="round"><path d="M4 19a10 10 0 1 1 16 0M12 14l4-6"/>'
+        '<circle cx="12" cy="14" r="1"/></svg>'
+    )
+    return f"data:image/svg+xml,{quote(drawing)}"
+
+
+class BenchgatePlugin(AirflowPlugin):
+    name = NAME
+    fastapi_apps: ClassVar[list[Any]] = [{"name": NAME, "url_prefix": f"/{NAME}", "app": Pages()}]
+    external_views: ClassVar[list[Any]] = [
+        {
+            "name": NAME,
+            "url_route": NAME,
+            "href": page_path(),
+            "destination": "nav",
+            "nav_top_level": True,
+            "icon": _icon("#1b2029"),
+            "icon_dark_mode": _icon("#e6e9ee"),
+        }
+    ]
