@@ -7,6 +7,7 @@ pytest_plugins = [
     "tests.support.fleet",
     "tests.support.sshd",
     "tests.support.airflow",
+    "tests.support.browser",
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)

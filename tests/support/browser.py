@@ -1,0 +1,25 @@
+"""Chromium, and pages in it that are signed in to Airflow."""
+
+import os
+import shutil
+
+import pytest
+
+
+@pytest.fixture
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+def signed_in(browser, airflow, user, **options):
+    """A page with cookies of its own, whose addresses are relative to Airflow's."""
+    context = browser.new_context(base_url=airflow.server.url, **options)
+    context.add_cookies([{"name": "_token", "value": airflow.token(user), "url": airflow.server.url}])
+    context.set_default_timeout(120_000)
+    return context.new_page()
