@@ -2,11 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEVICE = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -q '^GPU' && echo cuda || echo cpu)
 
-.PHONY: nightly ui test lint install
+.PHONY: nightly ui test lint install env
 
 # make nightly ARGS="my-suite.yaml --hosts hosts.yaml --include 'gemm*'"
 nightly ui: install
 	@$(BIN)/python -m benchgate_airflow $@ $(ARGS)
+
+# The secrets and accounts of docker-compose.yaml: make env ARGS="--user ana ben --viewer vic"
+env:
+	@$(PYTHON) deploy/make_env.py $(ARGS)
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
