@@ -113,6 +113,8 @@ def _candidate(journal: Journal, built: Mapping[str, str], user: str, connect: C
     for label in built:
         if label not in plan.labels:
             raise InputError(f"the candidate has no image {label!r}.{suggest(label, plan.labels)}")
+    if not built and journal.freeze and journal.freeze.declared.build == side.build:
+        built = {label: journal.freeze.candidate.stack.images[label] for label in side.build}
     if unbuilt := [label for label in side.build if label not in built]:
         raise InputError(f"{unbuilt[0]!r} is to be built: run build_images, or give its image at the freeze")
     images = _pinned(plan, {**side.images, **built}, connect)

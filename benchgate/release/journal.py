@@ -15,6 +15,10 @@ from benchgate.store.releases import Entry, append, entries, entries_of_kinds
 
 EntryKind = Literal["plan", "freeze", "agenda", "waiver", "withdrawal", "tick", "decision", "signature"]
 
+# A `sweep` takes the place of a case's earlier launches. A failure gets a `repeat`, and then on the baseline
+# a `control`. Doubt is measured `again`.
+Purpose = Literal["sweep", "repeat", "control", "again"]
+
 
 class Freeze(Part):
     candidate: Candidate
@@ -30,8 +34,7 @@ class Order(Part):
     cell: Cell
     side: Literal["candidate", "baseline"]
     stack: Stack
-    # A `sweep` takes the place of earlier launches; the others add to them.
-    purpose: Literal["sweep", "repeat", "again"]
+    purpose: Purpose
     # The look at the evidence that it serves.
     look: int = 1
     setup: str
@@ -150,7 +153,7 @@ def write(store: Store, name: str, after: int, kind: EntryKind, author: str, con
 def amend(
     store: Store, name: str, author: str, change: Callable[[Journal], tuple[EntryKind, Any] | None]
 ) -> Journal:
-    """Add the entry that `change` makes of the journal, if any, asking again when another writer was first."""
+    """Add the entry that `change` makes of the journal, if any, and ask again if another writer is first."""
     while True:
         journal = read(store, name)
         if journal.signature:

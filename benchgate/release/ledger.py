@@ -33,7 +33,7 @@ class Visit:
     flaw: Flaw | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Try:
     """What one visit gave for one case, on all of the host's devices."""
 
@@ -51,9 +51,6 @@ class Account:
 
     visits: list[Visit] = field(default_factory=list)
     tries: dict[Key, list[Try]] = field(default_factory=lambda: defaultdict(list))
-
-    def forget(self) -> None:
-        self.tries.clear()
 
     @property
     def record(self) -> HostRecord | None:
@@ -82,15 +79,17 @@ class Ledger:
     def baseline_stack(self, cell: Cell, key: Key) -> Stack:
         return self._kept.get((cell.image, key), self.freeze.baseline)
 
+    def unmeasured(self, cell: Cell) -> list[Key]:
+        return [key for key in self.plan.works[cell.suite].marks if key not in self.candidate[cell].tries]
+
     def can_restore(self, cell: Cell, stack: Stack) -> bool:
-        """Whether a job can put this baseline on the host, or at least tell when the candidate is still there."""
+        """Whether a job can put this baseline on the host. If not, it would measure the candidate twice."""
         candidate = self.freeze.candidate.stack
         if cell.image and cell.image not in stack.images:
             return False
-        if stack.prepare:
-            # Without a way back, the host would stay on the baseline.
-            return bool(candidate.prepare) or (stack.versions.keys() >= candidate.versions.keys() > set())
-        if candidate.prepare or not candidate.versions.keys() <= stack.versions.keys():
+        if stack.prepare != candidate.prepare:
+            return bool(stack.prepare and candidate.prepare)
+        if not candidate.versions.keys() <= stack.versions.keys():
             return False
         same_image = stack.images.get(cell.image) == candidate.images.get(cell.image)
         return bool(cell.image) and not (same_image and stack.versions != candidate.versions)
@@ -118,12 +117,12 @@ class Ledger:
         if not (visit.flaw and visit.flaw.kind == "mismatch"):
             for side in (self.candidate[cell], self.baseline[cell]):
                 if (before := side.record) and _swapped(before, visit.record):
-                    side.forget()
+                    side.tries.clear()
                     side.visits.clear()
         account.visits.append(visit)
         if visit.flaw and visit.flaw.kind == "fault" and order.side == "candidate":
             # Nothing that a faulty host measured is to be trusted.
-            account.forget()
+            account.tries.clear()
         if visit.flaw and visit.flaw.kind != "unfinished":
             return
         if order.side == "candidate" and self.faulted(cell, visit.agenda.bash):
@@ -157,17 +156,20 @@ def _mismatch(stack: Stack, label: str, record: HostRecord) -> str:
     if record.image != image or (digest and record.image_digest != digest):
         return f"the host ran {record.image_digest or record.image or 'no image'}, not {image}"
     for name, wanted in stack.versions.items():
-        reported = record.versions.get(name) or _system_entry(record, name)
-        if not reported:
-            return f"the host reports no version of {name}; {wanted} is required"
-        if not matches(wanted, reported):
-            return f"the host reports {name} {reported}; {wanted} is required"
+        for reported in _reported(record, name):
+            if not reported:
+                return f"the host reports no version of {name}; {wanted} is required"
+            if not matches(wanted, reported):
+                return f"the host reports {name} {reported}; {wanted} is required"
     return ""
 
 
-def _system_entry(record: HostRecord, name: str) -> str:
+def _reported(record: HostRecord, name: str) -> list[str]:
+    """A version, an entry of the system as `section.name`, or a property of every device, such as `vbios`."""
     section, _, entry = name.partition(".")
-    return record.system.get(section, {}).get(entry, "")
+    if found := record.versions.get(name) or record.system.get(section, {}).get(entry):
+        return [found]
+    return [str(device.properties.get(name, "")) for device in record.devices]
 
 
 def _swapped(before: HostRecord, now: HostRecord) -> bool:
@@ -186,9 +188,7 @@ def _reached(results: list[Result]) -> list[Result]:
 
 def _counts(visit: Visit, results: Sequence[Result]) -> bool:
     """Of an unfinished job only failures count, and cases that got all of their launches."""
-    if any(result.status in FAILURES for result in results):
-        return True
-    if visit.flaw is None:
+    if visit.flaw is None or any(result.status in FAILURES for result in results):
         return True
     whole = all(
         r.status == "unsupported" or (r.status == "ok" and len(r.launches) == visit.order.launches)

@@ -1,0 +1,81 @@
+"""Which hosts vouch for the candidate."""
+
+from collections.abc import Sequence
+
+from benchgate.release.assessment import Assessment
+from benchgate.release.model import Coverage, HostCoverage
+from benchgate.release.plan import Cell
+from benchgate.release.sightings import Sighting
+from benchgate.release.slowdowns import Judged
+from benchgate.report import text
+from benchgate.report.cases import grouped
+
+
+def coverage_of(assessment: Assessment, unwaived: Sequence[Sighting]) -> list[Coverage]:
+    plan = assessment.ledger.plan
+    judged = {(each.sides.image, each.sides.suite): each for each in assessment.judged}
+    problems = grouped(unwaived, lambda seen: seen.cell)
+
+    def host_of(cell: Cell) -> HostCoverage:
+        if reason := plan.targets[cell.host].quarantine:
+            return HostCoverage(host=cell.host, state="quarantined", note=reason)
+        return _host(assessment, judged[cell.image, cell.suite], cell, problems.get(cell, []))
+
+    return [
+        Coverage(
+            group=need.group,
+            suite=need.suite,
+            image=need.image,
+            needed=need.needed,
+            hosts=[host_of(Cell(host, need.image, need.suite)) for host in need.hosts],
+        )
+        for need in plan.needs
+    ]
+
+
+def _host(assessment: Assessment, judged: Judged, cell: Cell, problems: Sequence[Sighting]) -> HostCoverage:
+    ledger, host = assessment.ledger, cell.host
+    if missing := ledger.unmeasured(cell):
+        causes = [seen.cause for seen in problems if not seen.case]
+        note = causes[-1] if causes else f"{text.count(len(missing), 'case')} not measured"
+        faulty = any(seen.kind == "fault" for seen in problems)
+        return HostCoverage(host=host, state="faulty" if faulty else "unmeasured", note=note)
+    statuses = {r.status for tries in ledger.candidate[cell].tries.values() for t in tries for r in t.results}
+    if statuses <= {"unsupported"}:
+        return HostCoverage(host=host, state="unmeasured", note="no case of the suite can run here")
+    if note := _uncompared(assessment, judged, cell):
+        return HostCoverage(host=host, state="uncompared", note=note)
+    if own := [seen for seen in problems if seen.blame == "host"]:
+        note = f"{text.count(len({s.case for s in own}), 'case')} on {text.some(s.device for s in own)}"
+        return HostCoverage(host=host, state="faulty", note=note)
+    skipped = ledger.plan.targets[host].skip_devices
+    return HostCoverage(
+        host=host, state="covered", note=f"without GPU {', '.join(skipped)}" if skipped else ""
+    )
+
+
+def _uncompared(assessment: Assessment, judged: Judged, cell: Cell) -> str:
+    ledger = assessment.ledger
+    pairings = {key: judged.sides.pairings[cell.host, key] for key in judged.work.marks}
+    if lacking := [key for key, pairing in pairings.items() if pairing.base is None and pairing.candidate]:
+        if flaws := [visit.flaw.text for visit in ledger.baseline[cell].visits if visit.flaw]:
+            return f"no baseline: {flaws[-1]}"
+        if not ledger.can_restore(cell, ledger.baseline_stack(cell, lacking[0])):
+            return "no job can restore the baseline: install it, and run `benchgate release baseline`"
+        return "the baseline is not measured yet"
+    if doubts := sum((cell.host, key) in judged.doubts for key in pairings):
+        return f"{text.count(doubts, 'case')} to measure again"
+    measured = [p for p in pairings.values() if any(result.status == "ok" for result in p.candidate)]
+    if measured and not any(result.status == "ok" for p in measured for result in p.base or ()):
+        return "the baseline has no valid result here"
+    return ""
+
+
+def hole(coverage: Coverage) -> str:
+    what = " in ".join(filter(None, [coverage.suite, coverage.image]))
+    absent = [host for host in coverage.hosts if host.state != "covered"]
+    rest = f", and {len(absent) - 1:,} more" if len(absent) > 1 else ""
+    return (
+        f"{what} is covered on {coverage.covered} of the {text.count(coverage.needed, 'host')} needed in "
+        f"group {coverage.group} ({absent[0].host}: {absent[0].note}{rest})"
+    )

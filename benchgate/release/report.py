@@ -1,0 +1,78 @@
+"""The sign-off report."""
+
+import json
+from collections.abc import Callable
+from typing import Any, Literal
+from xml.etree import ElementTree
+
+from markupsafe import Markup
+
+from benchgate.release import tables
+from benchgate.release.coverage import hole
+from benchgate.release.model import Status
+from benchgate.report import text
+from benchgate.verdicts.views.page import markdown
+
+Format = Literal["html", "markdown", "json", "junit"]
+
+
+def render(status: Status, style: Format) -> str:
+    if style == "html":
+        return _template("signoff.html", status=status, fragment=fragment(status))
+    if style == "markdown":
+        return markdown(tables.as_page(status))
+    return json.dumps(as_json(status), indent=1) + "\n" if style == "json" else junit(status)
+
+
+def fragment(status: Status, run_link: Callable[[str], str] | None = None) -> Markup:
+    """For a page that includes style.css and release.css. `run_link` gives the address of a run."""
+    return Markup(_template("release.html", status=status, run_link=run_link))
+
+
+def _template(name: str, **context: Any) -> str:
+    from benchgate.report.page import environment
+
+    return environment().get_template(name).render(tables=tables, **context)
+
+
+def as_json(status: Status) -> dict[str, Any]:
+    """The evidence's keys stand beside the others."""
+    whole = status.model_dump(mode="json")
+    evidence = whole.pop("evidence")
+    for plain, finding in zip(evidence["findings"], status.evidence.findings, strict=True):
+        plain["blocks"] = finding.blocks
+    for plain, coverage in zip(evidence["coverage"], status.evidence.coverage, strict=True):
+        plain |= {"covered": coverage.covered, "met": coverage.met}
+    return {"verdict": tables.VERDICTS.get(status.state, "inconclusive"), **whole, **evidence}
+
+
+def junit(status: Status) -> str:
+    """It has no failure only when the release is signed."""
+    evidence = status.evidence
+    suite = ElementTree.Element("testsuite", name=tables.title(status))
+
+    def add(group: str, name: str, outcome: str = "", message: str = "", detail: str = "") -> None:
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name=text.printable(name))
+        if outcome:
+            note = ElementTree.SubElement(case, outcome, message=text.printable(message))
+            note.text = "\n".join(map(text.printable, detail.splitlines()))
+
+    for finding in evidence.findings:
+        outcome, detail = "failure" if finding.blocks else "skipped", f"{finding.log}\n\n{finding.command}"
+        add("findings", f"{finding.title} ({finding.id})", outcome, tables.outcome(finding), detail)
+    for each in evidence.coverage:
+        add(
+            "coverage",
+            f"{tables.scope(each)} on {each.group}",
+            *(() if each.met else ("failure", hole(each))),
+        )
+    for check in evidence.checklist:
+        add("checklist", check.item, "" if check.user else "failure", "not ticked")
+    failure = "" if status.state == "signed" else "failure"
+    add("sign-off", "signed", failure, tables.summary(status), "\n".join(evidence.blockers))
+    for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
+        suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="us-ascii").decode() + "\n"

@@ -1,0 +1,121 @@
+"""Bug bash and sign-off as rounds of stored jobs, which a terminal or a DAG runs."""
+
+import dataclasses
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from benchgate.fleet.hosts import Host, parse_address
+from benchgate.model import Run
+from benchgate.release import journal as journals
+from benchgate.release.assessment import assess, load_ledger
+from benchgate.release.journal import Agenda, Journal, Order
+from benchgate.release.model import Stage
+from benchgate.release.orders import next_agenda
+from benchgate.release.plan import LEVEL, Plan, key_of
+from benchgate.running.destination import Destination
+from benchgate.running.planning import job_id
+from benchgate.store import Store, StoredJob
+from benchgate.store.releases import job_states
+from benchgate.verdicts.inputs import keep_tolerances
+
+
+def next_round(store: Store, name: str, stage: Stage, attempt: str) -> list[StoredJob]:
+    """The jobs to run side by side, at most one on a machine. Call again when they end, until it is empty.
+
+    `attempt` names this try at the stage. Another attempt does only what is missing or failed.
+    """
+    while True:
+        journal = journals.read(store, name)
+        if journal.signature:
+            return []
+        journal.frozen()
+        running, waiting = outstanding(store, journal)
+        if running:
+            return _jobs(store, running)
+        # A baseline that is measured ahead must not go on once the hosts may have the candidate.
+        if waiting and journal.current and (journal.current.stage == "baseline") == (stage == "baseline"):
+            return begin_round(store, journal.plan, waiting)
+        agenda = next_agenda(assess(load_ledger(store, journal)), stage, attempt)
+        if agenda is None:
+            return []
+        journals.write(store, name, journal.size, "agenda", "", with_runs(agenda, name))
+
+
+def open_jobs(store: Store, name: str) -> list[StoredJob]:
+    return _jobs(store, outstanding(store, journals.read(store, name))[0])
+
+
+def outstanding(store: Store, journal: Journal) -> tuple[list[Order], list[Order]]:
+    """The orders whose jobs have not ended, and those of the present agenda that have no job yet."""
+    orders = [order for agenda in journal.agendas for order in agenda.orders]
+    states = job_states(store, {order.run for order in orders})
+    running = [order for order in orders if states.get((order.run, order.cell.host)) == "running"]
+    current = journal.current.orders if journal.current else []
+    return running, [order for order in current if (order.run, order.cell.host) not in states]
+
+
+def with_runs(agenda: Agenda, release: str) -> Agenda:
+    """Hosts that do the same share a run. A run keeps one set of versions a host, so it gives each one job."""
+    runs: dict[object, str] = {}
+    seen: Counter[object] = Counter()
+    orders = []
+    for order in agenda.orders:
+        alike = (order.side, order.stack.name, order.cell.image, order.cell.suite, order.purpose, order.look)
+        seen[alike, order.cell.host] += 1
+        new = f"{release}-{order.stack.name}-{order.purpose}-{secrets.token_hex(4)}"
+        run = runs.setdefault((alike, seen[alike, order.cell.host]), new)
+        orders.append(order.model_copy(update={"run": run}))
+    return agenda.model_copy(update={"orders": orders})
+
+
+def begin_round(store: Store, plan: Plan, orders: Sequence[Order]) -> list[StoredJob]:
+    """Store a job for the first order of each machine."""
+    first: dict[object, Order] = {}
+    for order in orders:
+        first.setdefault(_machine(plan.targets[order.cell.host].host), order)
+    for order in first.values():
+        _begin(store, plan, order)
+    return _jobs(store, list(first.values()))
+
+
+def _machine(host: Host) -> object:
+    """Two hosts of a hosts file may be one machine, whose jobs would disturb each other."""
+    if host.ssh:
+        address = parse_address(host.ssh)
+        return address.host, address.port or 22
+    return host.connection
+
+
+def _begin(store: Store, plan: Plan, order: Order) -> None:
+    name, label, suite = order.cell
+    target, work = plan.targets[name], plan.works[suite]
+    tags = {"release": plan.file.name, order.side: order.stack.name} | ({"image": label} if label else {})
+    store.create_run(Run(id=order.run, time=datetime.now(UTC), suite=suite, level=LEVEL, tags=tags))
+    keep_tolerances(store, order.run, {name: work.tolerances})
+    image, marks = order.stack.images.get(label, ""), set(order.marks)
+    job = dataclasses.replace(
+        work.job,
+        id=job_id(order.run, name, image, 0),
+        cases=tuple(case for case in work.job.cases if work.marks[key_of(case)] in marks),
+        launches=tuple(range(order.launches)),
+        devices=target.host.devices,
+        skip_devices=target.skip_devices,
+        together=target.host.together,
+    )
+    host = target.host.model_copy(update={"image": image or None})
+    if host.pull == "always":
+        # A digest cannot move, and an id cannot be pulled.
+        host = host.model_copy(update={"pull": "missing"})
+    destination = Destination(
+        host=host, uploads=work.uploads, env_file=target.env_file, prepare=order.stack.prepare
+    )
+    destination.save(store, order.run, job.id)
+    store.add_job(order.run, name, job, image=image)
+
+
+def _jobs(store: Store, orders: Sequence[Order]) -> list[StoredJob]:
+    wanted = {(order.run, order.cell.host) for order in orders}
+    runs = dict.fromkeys(order.run for order in orders)
+    return [job for run in runs for job in store.jobs(run) if (run, job.host) in wanted]

@@ -1,0 +1,97 @@
+"""A release on this machine, whose sides are two versions of a small library that a command installs."""
+
+import json
+import shlex
+import sys
+from datetime import UTC, datetime, timedelta
+
+import yaml
+
+PLUGIN = """
+import json, os, time
+from pathlib import Path
+from benchgate_runner import Workload, benchmark
+from benchgate_runner.errors import Unsupported
+
+def workload(name, inputs):
+    # A number is milliseconds of work; a word is a way to go wrong.
+    folder = Path(os.environ["LIBRARY"])
+    does = json.loads((folder / "installed.json").read_text()).get(name, 4)
+    with (folder / "calls.txt").open("a") as calls:
+        calls.write(name + "\\n")
+    if does == "flaky" and (folder / "calls.txt").read_text().split().count(name) % 3 == 1:
+        raise RuntimeError("a race was lost")
+    if does == "error" or (folder / f"{name}.broken").exists():
+        raise RuntimeError(f"cannot map the buffer at {hex(id(folder))}")
+    if does == "unsupported":
+        raise Unsupported("this version dropped it")
+    x = inputs.random_array(8, dtype="fp32")
+
+    def run():
+        time.sleep((does if isinstance(does, int) else 4) / 1000)
+        return x * (3 if does == "wrong" else 2)
+
+    return Workload(run, reference=lambda: 2 * x, cache="hot")
+
+@benchmark(providers=["numpy"])
+def scale(inputs):
+    return workload("scale", inputs)
+
+@benchmark(providers=["numpy"])
+def shift(inputs):
+    return workload("shift", inputs)
+"""
+
+
+def day(offset):
+    return (datetime.now(UTC) + timedelta(days=offset)).date().isoformat()
+
+
+class Project:
+    """By default the case `scale` is about 900% slower in the candidate, and `shift` is unchanged.
+
+    `path` is the release file. Its other paths are absolute, so that it can be copied anywhere.
+    """
+
+    def __init__(self, folder, *, candidate=None, hosts=("local",), **fields):
+        self.folder = folder / "project"
+        self.folder.mkdir(parents=True)
+        self.path = self.folder / "release.yaml"
+        (self.folder / "plugin.py").write_text(PLUGIN)
+        suite = {
+            "name": "kernels",
+            "plugins": ["plugin.py"],
+            "launches": 3,
+            "options": {"min_samples": 5, "max_samples": 5, "duration_s": 0},
+            # Wide enough for a machine that is busy with other tests.
+            "tolerances": {"tolerance": "150%", "ceiling": "400%"},
+        }
+        self.write("suite.yaml", suite)
+        self.hosts = {name: self.host(name) for name in hosts}
+        self.fields = {
+            "name": "1.1",
+            "manager": "alice",
+            "dates": {"freeze": day(1), "bug_bash": day(2), "release": day(9)},
+            "hosts": str(self.folder / "hosts.yaml"),
+            "baseline": self.side({}),
+            "candidate": self.side({"scale": 40} if candidate is None else candidate),
+            "groups": {"all": {"suites": [str(self.folder / "suite.yaml")]}},
+            "approvers": ["alice"],
+        }
+        self.update(**fields)
+
+    def host(self, name):
+        (self.folder / name).mkdir()
+        return {"python": sys.executable, "devices": "cpu", "env": {"LIBRARY": str(self.folder / name)}}
+
+    @staticmethod
+    def side(library):
+        return {"prepare": f'echo {shlex.quote(json.dumps(library))} > "$LIBRARY/installed.json"'}
+
+    def update(self, **fields):
+        self.fields |= fields
+        self.write("hosts.yaml", {"hosts": self.hosts})
+        self.write("release.yaml", self.fields)
+
+    def write(self, name, content):
+        (self.folder / name).write_text(yaml.safe_dump(content))
