@@ -88,7 +88,9 @@ def _cases(benchmark: Benchmark, level: Level, grid: Grid, options: Options) -> 
         for provider, params in points:
             files = _files(benchmark, params)
             params |= {name: file.name for name, file in files.items()}
-            case = Case(benchmark.name, provider, params, benchmark.version, (kind,), options)
+            case = Case(
+                benchmark.name, provider, params, benchmark.version, (kind,), options, alone=benchmark.alone
+            )
             yield case, tuple(files.values())
 
 

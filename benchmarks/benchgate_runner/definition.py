@@ -48,6 +48,7 @@ class Benchmark:
     files: Sequence[str]
     where: Callable[..., bool] | None
     function: Callable[..., Workload]
+    alone: bool = False
 
     def cases(
         self, level: Level, kind: Kind, overrides: Mapping[str, Sequence[Scalar]] | None = None
@@ -75,12 +76,14 @@ def benchmark(
     version: int = 1,
     where: Callable[..., bool] | None = None,
     files: Sequence[str] = (),
+    alone: bool = False,
     **axes: Sequence[Scalar] | Levels,
 ) -> Callable[[Callable[..., Workload]], Benchmark]:
     """Declare a function of `inputs`, `provider` and its axes as a benchmark.
 
     Raise `version` when a change makes new results incomparable with old ones. `where` takes any of the
-    axes or `provider` and rules out combinations that make no sense.
+    axes or `provider` and rules out combinations that make no sense. With `alone`, each case gets a
+    process of its own, for work whose time depends on what the process did before.
     """
 
     def declare(function: Callable[..., Workload]) -> Benchmark:
@@ -101,6 +104,7 @@ def benchmark(
             files=files,
             where=where,
             function=function,
+            alone=alone,
         )
 
     return declare

@@ -86,6 +86,8 @@ class Case:
     kinds: tuple[Kind, ...] = ("gpu", "cpu")
     options: Options = Options()
     command: Command | None = None
+    # Measured in a process that does nothing else.
+    alone: bool = False
 
     @property
     def name(self) -> str:

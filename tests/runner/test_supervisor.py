@@ -1,4 +1,5 @@
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,13 @@ def test_each_launch_is_one_fresh_process_for_all_its_cases(tmp_path):
     assert pids[0::2] == pids[1::2]
     assert len(set(pids)) == 3
     assert [result["launch"] for result in folder.measured(1)] == [4, 5, 6]
+
+
+def test_a_case_that_must_be_alone_shares_no_process(tmp_path):
+    JobFolder(
+        tmp_path, [planted("none"), replace(planted("none"), alone=True), planted("none")], PLUGIN
+    ).run()
+    assert len(set((tmp_path / "cache" / "pids").read_text().split())) == 3
 
 
 def test_only_the_first_launch_searches(tmp_path):

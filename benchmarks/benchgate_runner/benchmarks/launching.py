@@ -17,7 +17,8 @@ SOURCE = 'extern "C" __global__ void pass_on(float* to, const float* from) { *to
 _CHAIN = 256
 
 
-@benchmark(providers=["cuda"], mode=get_args(Mode))
+# After other GPU work in the same process, a kernel in a graph reads up to 40% slower.
+@benchmark(providers=["cuda"], mode=get_args(Mode), alone=True)
 def kernel_launch(inputs: Inputs, mode: Mode) -> Workload:
     """Time for one tiny kernel: queued behind others, in a graph, or there and back from the host."""
     module, torch = compile_module(inputs, SOURCE), inputs.torch

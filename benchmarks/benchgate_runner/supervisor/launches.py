@@ -33,14 +33,15 @@ class Launches:
                     d for d in self._group if d.kind in case.kinds and (index, d.name) not in self._given_up
                 ]
                 # A command gets the GPUs to itself, and leaves nothing running.
-                if case.command:
+                alone = devices and (case.alone or case.command)
+                if alone:
                     self._end_children()
                 for device in devices:
                     self._session.log.write(Measuring(index, device.name, self._number))
                     request = launch.Request(index, self._winners.get((index, device.name)))
                     self._child(device, case).send(request)
                 self._gather(index, [device.name for device in devices], case.options.timeout_s)
-                if case.command:
+                if alone:
                     self._end_children()
             self._end_children()
 
