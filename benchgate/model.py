@@ -96,6 +96,11 @@ class HostRecord:
     system: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     gaps: Mapping[str, str] = field(default_factory=dict)
     faults: tuple[str, ...] = ()
+    # Indices or UUIDs of GPUs that were quarantined.
+    skipped: tuple[str, ...] = ()
+
+    def skips(self, device: str, uuid: str = "") -> bool:
+        return device.removeprefix("gpu") in self.skipped or uuid in self.skipped
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 LOOKS = 3
 BUDGET_S = 600
+SIDE_HELP = "An image, python=PATH, NAME=VALUE or prepare=COMMAND, or several in one argument."
 
 CeilingOption = Annotated[
     list[str] | None,
@@ -64,7 +65,7 @@ def conclude(
     page = view.as_page(comparison)
     report: Path | None = None
     if keep:
-        Judgement(verdict=comparison.verdict, pages=[page]).save(store, run.id)
+        Judgement.of([page]).save(store, run.id)
         report = write_report(store, run.id)
 
     def answer() -> dict[str, Any]:

@@ -36,7 +36,9 @@ def worth_measuring(comparison: Comparison) -> list[CaseVerdict]:
     # The launches of one job share its search's winner and its minutes, so a loss must show in a second job.
     first = comparison.look.number == 1
     unconfirmed = [case for case in comparison.cases if first and case.verdict == "regressed"]
-    return unconfirmed + [c for c in unsettled(comparison) if c.blocks or _near_tolerance(c, comparison)]
+    return unconfirmed + [
+        c for c in unsettled(comparison) if c.blocks or _past_tolerance(c, comparison, REACH)
+    ]
 
 
 def has_failed(comparison: Comparison) -> bool:
@@ -45,12 +47,17 @@ def has_failed(comparison: Comparison) -> bool:
     return bool(comparison.problems) or any(case.verdict in final for case in comparison.cases)
 
 
-def _near_tolerance(case: CaseVerdict, comparison: Comparison) -> bool:
+def blocks_by_loss(case: CaseVerdict, comparison: Comparison) -> bool:
+    """As opposed to blocking by noise alone, or for want of a value."""
+    return case.blocks and case.value is not None and _past_tolerance(case, comparison, 0)
+
+
+def _past_tolerance(case: CaseVerdict, comparison: Comparison, share_of_margin: float) -> bool:
     if not case.base or case.change_pct is None or case.low_pct is None or case.high_pct is None:
         return True
     named = Result(benchmark=case.benchmark, case=case.case, metric=case.metric, host=case.host)
     tolerance = comparison.tolerances.limits(named)[0].absolute(case.base, case.unit)
-    reach = REACH * (case.high_pct - case.low_pct) / 2
+    reach = share_of_margin * (case.high_pct - case.low_pct) / 2
     loss = {"lower": case.change_pct, "higher": -case.change_pct}.get(case.better or "", abs(case.change_pct))
     return loss + reach > 100 * tolerance / abs(case.base)
 

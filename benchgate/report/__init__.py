@@ -50,6 +50,17 @@ def report_source(source: str, output: Path | None = None) -> Path:
     return _save(html, output or _default_path(run.id))
 
 
+def stored_verdict(source: str) -> str:
+    """Empty for a file, and for a run that was not judged."""
+    if sources.is_file(source):
+        return ""
+    from benchgate.report.judgement import Judgement
+
+    with sources.store_of(source) as store:
+        judgement = Judgement.load(store, source)
+    return judgement.verdict if judgement else ""
+
+
 def _default_path(run_id: str) -> Path:
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", run_id)[:100]
     if name != run_id:

@@ -23,7 +23,7 @@ MAX_LISTED = 20
 MAX_PADDING = 72
 
 
-def print_run(run: Run, console: Console) -> None:
+def print_run(run: Run, console: Console, verdict: str = "") -> None:
     title = [
         f"Run {run.id}",
         run.name,
@@ -39,7 +39,7 @@ def print_run(run: Run, console: Console) -> None:
             _say(console, f"{model} ({where})" if model and where else model or where, "bold")
         print_columns([_line(row) for row in rows], console, right={2, 4})
     _print_absences(run, console)
-    _print_outcome(run, console)
+    _print_outcome(run, console, verdict)
 
 
 def print_runs(runs: Sequence[Run], console: Console) -> None:
@@ -95,7 +95,7 @@ def _print_absences(run: Run, console: Console) -> None:
             _say(console, f"  and {len(cases) - MAX_LISTED:,} more")
 
 
-def _print_outcome(run: Run, console: Console) -> None:
+def _print_outcome(run: Run, console: Console, verdict: str) -> None:
     console.print()
     for name, host in run.hosts.items():
         if host.state == "quarantined":
@@ -108,7 +108,9 @@ def _print_outcome(run: Run, console: Console) -> None:
     if len(problems) > MAX_LISTED:
         _say(console, f"and {len(problems) - MAX_LISTED:,} more problems", "red")
     counts = ", ".join(f"{count:,} {status}" for status, count in tally(run).items()) or "no results"
-    _say(console, f"{outcome(run).upper()}: {counts}", "bold red" if problems else "bold green")
+    word = outcome(run, verdict)
+    by = " by its verdict" if word != outcome(run) else ""
+    _say(console, f"{word.upper()}{by}: {counts}", "bold green" if word == "passed" else "bold red")
 
 
 def _say(console: Console, line: str, style: str | None = None) -> None:

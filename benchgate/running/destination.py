@@ -17,6 +17,8 @@ class Destination(BaseModel):
     env_file: Path | None
     # A shell command that makes the host ready, as by installing a driver.
     prepare: str = ""
+    # Variables that the run sets on top of the host's own.
+    variables: dict[str, str] = {}
 
     def save(self, store: Store, run_id: str, job_id: str) -> None:
         text = self.model_dump_json(exclude={"host": {"env"}}, exclude_defaults=True)
@@ -28,11 +30,11 @@ class Destination(BaseModel):
 
     def env(self, name: str) -> dict[str, str]:
         if self.env_file is None:
-            return {}
+            return self.variables
         current = load_hosts(self.env_file).get(name)
         if current is None:
             raise InputError(f"{self.env_file} no longer has the host {name!r}")
-        return current.env
+        return current.env | self.variables
 
 
 def _name(job_id: str) -> str:

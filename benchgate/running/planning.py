@@ -36,6 +36,8 @@ class RunRequest(Selection):
     images: dict[str, Image] = Field(default_factory=dict)
     # A shell command that runs on each host before each of its jobs.
     prepare: str = ""
+    # Set on every host. Unlike a host's own `env`, it is stored with the run.
+    env: dict[str, str] = Field(default_factory=dict)
     name: str = ""
     tags: dict[Line, str] = Field(default_factory=dict)
     in_history: bool = False
@@ -105,7 +107,11 @@ def begin_run(store: Store, run_id: str, plan: RunPlan) -> list[StoredJob]:
             )
             env_file = request.hosts.expanduser().absolute() if request.hosts and host.env else None
             destination = Destination(
-                host=host, uploads=work.uploads, env_file=env_file, prepare=request.prepare
+                host=host,
+                uploads=work.uploads,
+                env_file=env_file,
+                prepare=request.prepare,
+                variables=request.env,
             )
             _add(store, run_id, name, 0, job, destination)
     return [job for job in store.jobs(run_id) if job.round == 0]

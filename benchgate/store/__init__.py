@@ -150,6 +150,14 @@ class Store:
             raise InputError(f"run {run_id} has no artifact {name!r}.{suggest(name, self.artifacts(run_id))}")
         return zlib.decompress(compressed)
 
+    def artifacts_named(self, name: str) -> dict[str, bytes]:
+        """The artifact of that name of each run that has one, by the run's id, oldest first."""
+        table = schema.artifacts
+        query = sa.select(schema.runs.c.id, table.c.content).join_from(table, schema.runs)
+        query = query.where(table.c.name == name).order_by(schema.runs.c.sort_time, schema.runs.c.pk)
+        with self.database.reading() as connection:
+            return {run_id: zlib.decompress(content) for run_id, content in connection.execute(query)}
+
     def artifacts(self, run_id: str) -> list[str]:
         table = schema.artifacts
         with self.database.reading() as connection:

@@ -60,6 +60,7 @@ def _host_record(audits: Sequence[Audit]) -> HostRecord:
         versions=started.versions,
         system=started.system,
         gaps=started.gaps,
+        skipped=audits[0].job.skip_devices,
         faults=tuple(dict.fromkeys(fault for job in audits for fault in job.faults))[:MAX_FAULTS],
     )
 

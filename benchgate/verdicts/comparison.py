@@ -88,4 +88,6 @@ def _notes(base: Sequence[Run], candidate: Run, cases: Sequence[CaseVerdict]) ->
     for name, host in candidate.hosts.items():
         if host.state == "quarantined":
             notes.append(f"{name} is quarantined and was not compared.")
+        elif host.skipped:
+            notes.append(f"{name}: GPU {', '.join(host.skipped)} is quarantined and was not compared.")
     return notes

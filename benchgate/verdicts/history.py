@@ -33,7 +33,7 @@ def changes_of(
     if sources.is_file(source):
         return changes, {}
     with sources.store_of(source) as store:
-        return changes, _environments(store, changes)
+        return changes, environments(store, changes)
 
 
 def _decisions() -> list[Decision]:
@@ -48,7 +48,7 @@ def _decisions() -> list[Decision]:
         return standing_decisions(store)
 
 
-def _environments(store: Store, changes: Changes) -> Environments:
+def environments(store: Store, changes: Changes) -> Environments:
     """For each run at which a series moved, what differs from the run of its suite before."""
     from benchgate.store.decisions import environment_of
 

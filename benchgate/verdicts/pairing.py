@@ -80,7 +80,8 @@ def pair_up(bases: Sequence[Run], candidate: Run) -> Iterator[Pair | Unpaired]:
                 before[places[result.host, result.device], result.case, result.provider].append(result)
     for slot in now | before:
         host = candidate.hosts.get(slot[0][0])
-        if not (host and host.state == "quarantined"):
+        skipped = host and slot not in now and host.skips(before[slot][0].device, before[slot][0].device_uuid)
+        if not (skipped or (host and host.state == "quarantined")):
             yield from _pair_case(slot[0], before.get(slot, []), now.get(slot, []))
 
 

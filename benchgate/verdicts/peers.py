@@ -19,6 +19,7 @@ DEFAULT = Tolerances(tolerance=Amount(5))
 # The chance, for normal scatter, of blaming any healthy device of a fleet.
 RISK = 0.01
 MIN_HOSTS_FOR_SLOTS = 3
+NO_PEER = "nothing to compare"
 
 
 def diagnose_by_peers(
@@ -44,9 +45,7 @@ def diagnose_by_peers(
             defects += _laggards(results, tolerances, baseline, deviations)
     defects += _absences(run, list(series.values()))
     why = "no peer measured the same" if baseline is None else "the baseline has none of its metrics"
-    defects += [
-        Defect(host, "incomplete", "nothing to compare", why) for host in hosts_of(run) if host not in judged
-    ]
+    defects += [Defect(host, "incomplete", NO_PEER, why) for host in hosts_of(run) if host not in judged]
     return conclude(run, "peers" if baseline is None else "baseline", defects)
 
 
@@ -116,6 +115,14 @@ def _absences(run: Run, series: Sequence[Sequence[Result]]) -> Iterator[Defect]:
         for device, present in devices.items():
             if len(expected) / 2 <= len(present) < len(expected):
                 for host in sorted(expected - {result.host for result in present}):
-                    yield Defect(
-                        host, "incomplete", subject(present[0]), "its peers have this result", device
-                    )
+                    if not _is_quarantined(run, host, device):
+                        why = "its peers have this result"
+                        yield Defect(host, "incomplete", subject(present[0]), why, device)
+
+
+def _is_quarantined(run: Run, name: str, device: str) -> bool:
+    host = run.hosts.get(name)
+    if host is None or any(measured.name == device for measured in host.devices):
+        return False
+    # The number of a GPU that was quarantined by its UUID is not on record.
+    return host.skips(device) or not all(map(str.isdigit, host.skipped))

@@ -30,6 +30,8 @@ def nightly(
     include: Annotated[list[str] | None, typer.Option(help="Only the cases that match; repeatable.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="NAME=VALUE, kept with the run; repeatable.")] = None,
     launches: Annotated[int | None, typer.Option(help="Fresh processes for each case.")] = None,
+    baseline: Annotated[str | None, typer.Option(help="A pinned baseline. Default: recent nights.")] = None,
+    budget: Annotated[int, typer.Option(min=0, help="Seconds for measuring doubtful cases again.")] = 20,
 ) -> None:
     """Run the nightly DAG once, and print its outcome and report."""
     from benchgate_airflow.once import run_once
@@ -41,6 +43,8 @@ def nightly(
         "include": include,
         "tags": tag,
         "launches": launches,
+        "baseline": baseline,
+        "budget": budget,
     }
     raise typer.Exit(run_once(form))
 

@@ -6,26 +6,45 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from benchgate.errors import InputError
+from benchgate.errors import InputError, suggest
 
 if TYPE_CHECKING:
     from benchgate.running import RunRequest
 
+FIELDS = {"suite", "hosts", "level", "include", "tags", "launches", "baseline", "budget"}
+
 
 def defaults() -> dict[str, str | None]:
     """What a scheduled run measures, unless its DAG file says."""
-    return {name: os.environ.get(f"BENCHGATE_{name.upper()}") or None for name in ("suite", "hosts")}
+    names = ("suite", "hosts", "baseline")
+    return {name: os.environ.get(f"BENCHGATE_{name.upper()}") or None for name in names}
 
 
 def filled(form: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in form.items() if value not in (None, "", [])}
+    tidied = {name: _tidy(value) for name, value in form.items()}
+    return {name: value for name, value in tidied.items() if value not in (None, "", [])}
+
+
+def _tidy(value: Any) -> Any:
+    """A form's text boxes pass on blank lines and stray spaces."""
+    if isinstance(value, list):
+        return [line for line in map(_tidy, value) if line != ""]
+    return value.strip() if isinstance(value, str) else value
 
 
 def request(form: Mapping[str, Any], *, scheduled: bool, images: Mapping[str, str]) -> RunRequest:
     from benchgate.running import RunRequest
+    from benchgate.verdicts.inputs import load_baseline
     from benchgate.yamlfile import validate
 
     fields = filled(form)
+    # Whoever triggers a run can add keys, and some of a request's run commands on the hosts.
+    if unknown := sorted(fields.keys() - FIELDS):
+        raise InputError(f"nightly has no field {unknown[0]!r}.{suggest(unknown[0], FIELDS)}")
+    fields.pop("budget", None)
+    if baseline := fields.pop("baseline", None):
+        # A misspelt name shows now, and not after hours of measuring.
+        load_baseline(baseline)
     fields["tags"] = dict(_tag(line) for line in fields.get("tags", ()))
     return validate({**fields, "in_history": scheduled, "images": images}, RunRequest, "nightly")
 

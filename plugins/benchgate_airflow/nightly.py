@@ -1,15 +1,17 @@
-"""The `nightly` DAG: plan, measure each host, report."""
+"""The `nightly` DAG: plan, measure each host, measure again where in doubt, judge and report."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, get_args
 
-from airflow.sdk import DAG, Param, get_current_context, task
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk import DAG, BaseNotifier, Param, XComArg, get_current_context, task
 
-from benchgate_airflow import form
+from benchgate.cli.gating import LOOKS
+from benchgate_airflow import form, gating
 from benchgate_airflow.images import ASSETS, newest_images
+from benchgate_airflow.links import RunLink, link_tasks
 from benchgate_airflow.operators import JobOperator
-from benchgate_airflow.tasks import failing_on_bad_input, log, progress, text_field
+from benchgate_airflow.tasks import failing_on_bad_input, log, text_field
 from benchgate_runner.definition import Level
 
 
@@ -18,31 +20,44 @@ def nightly_dag(
     *,
     suite: str | None = None,
     hosts: str | None = None,
+    baseline: str | None = None,
+    notifiers: Sequence[BaseNotifier] = (),
+    looks: int = LOOKS,
+    budget: timedelta = timedelta(hours=1),
     host_timeout: timedelta = timedelta(hours=12),
     **dag_arguments: Any,
 ) -> DAG:
-    """`suite` and `hosts` are what scheduled runs measure. Other arguments go to Airflow's `DAG`."""
+    """`suite`, `hosts` and `baseline` are for scheduled runs. Other arguments go to Airflow's `DAG`."""
     defaults: dict[str, Any] = {
-        "description": "Measure a suite on every host, store the results and write the report.",
+        "description": "Measure a suite on every host, and judge the results.",
         "schedule": "0 2 * * *",
         "catchup": False,
         "tags": {"benchgate"},
     }
-    fields = _fields(**form.defaults() | form.filled({"suite": suite, "hosts": hosts}))
+    fields = _fields(
+        budget, **form.defaults() | form.filled({"suite": suite, "hosts": hosts, "baseline": baseline})
+    )
     with DAG(dag_id, params=fields, **defaults | dag_arguments) as dag:
-        measure = JobOperator.partial(
-            task_id="measure",
-            map_index_template="{{ task.host }}",
-            execution_timeout=host_timeout,
-            retries=2,
-            retry_delay=timedelta(seconds=10),
-        ).expand_kwargs(plan())
+        measure = _measure("measure", "", plan(), host_timeout)
+        for look in range(1, looks):
+            further = gating.settle(look, looks)
+            measure >> further
+            measure = _measure(f"measure_again_{look}", f" (again {look})", further, host_timeout)
         # Only a teardown still runs once someone has marked the run failed.
-        measure >> report().as_teardown(on_failure_fail_dagrun=True)
+        measure >> gating.report(looks, notifiers).as_teardown(on_failure_fail_dagrun=True)
+    link_tasks(dag, RunLink("plan"))
     return dag
 
 
-@task(inlets=list(ASSETS.values()), retries=0, show_return_value_in_logs=False)
+def _measure(task_id: str, suffix: str, jobs: XComArg, timeout: timedelta) -> Any:
+    label = "{{ task.host }}" + suffix
+    job = JobOperator.partial(
+        task_id=task_id, map_index_template=label, execution_timeout=timeout, **gating.RETRIES
+    )
+    return job.expand_kwargs(jobs)
+
+
+@task(inlets=list(ASSETS.values()), show_return_value_in_logs=False, **gating.RETRIES)
 def plan() -> list[dict[str, str]]:
     from benchgate import running
     from benchgate.store import Store
@@ -52,7 +67,10 @@ def plan() -> list[dict[str, str]]:
     with failing_on_bad_input():
         request = form.request(context["params"], scheduled=scheduled, images=newest_images(context))
         planned = running.plan_run(request)
-        run_id = running.new_run_id()
+        # A retry goes on with the same run. Clearing the task raises `max_tries`, and so begins a new one.
+        key = f"run-{context['ti'].max_tries}"
+        run_id = str(context["task_state_store"].get(key, running.new_run_id()))
+        context["task_state_store"].set(key, run_id)
         with Store.open() as store:
             jobs = running.begin_run(store, run_id, planned)
     context["ti"].xcom_push("run_id", run_id)
@@ -60,26 +78,9 @@ def plan() -> list[dict[str, str]]:
     return [{"run": run_id, "job": job.id, "host": job.host} for job in jobs]
 
 
-@task
-def report() -> None:
-    from benchgate.report import write_report
-    from benchgate.store import Store
-    from benchgate_airflow import jobs
-
-    run_id = get_current_context()["ti"].xcom_pull(task_ids="plan", key="run_id")
-    if run_id is None:
-        raise AirflowFailException("nothing was planned; the log of `plan` says why")
-    with failing_on_bad_input(), Store.open() as store:
-        # For tasks that were stopped while no trigger was watching their jobs.
-        jobs.stop_unfinished(store, run_id, progress)
-        path = write_report(store, run_id)
-        problems = store.load_run(run_id).problems()
-    log.info(f"Report: {path}", benchgate_report=str(path))
-    if problems:
-        raise AirflowFailException("; ".join(problems))
-
-
-def _fields(suite: str | None, hosts: str | None) -> dict[str, Param]:
+def _fields(
+    budget: timedelta, suite: str | None, hosts: str | None, baseline: str | None
+) -> dict[str, Param]:
     def lines(title: str, description: str) -> Param:
         return Param(
             None, type=["null", "array"], items={"type": "string"}, title=title, description=description
@@ -88,7 +89,7 @@ def _fields(suite: str | None, hosts: str | None) -> dict[str, Param]:
     return {
         "suite": text_field("Suite", "A built-in suite or a file. Empty: each host's own, or core.", suite),
         "hosts": text_field("Hosts", "A hosts file. Empty: the machine that Airflow runs on.", hosts),
-        "level": text_field("Level", "Empty: the suite's own.", enum=[None, *get_args(Level)]),
+        "level": text_field("Level", "null: the suite's own.", enum=[None, *get_args(Level)]),
         "include": lines("Include", "Only the cases that match, one pattern a line, such as gemm*."),
         "tags": lines("Tags", "Kept with the run, one NAME=VALUE a line."),
         "launches": Param(
@@ -97,5 +98,13 @@ def _fields(suite: str | None, hosts: str | None) -> dict[str, Param]:
             minimum=1,
             title="Launches",
             description="Fresh processes for each case. Empty: the suite's own.",
+        ),
+        "baseline": text_field("Baseline", "A pinned baseline, run or file. Empty: recent nights.", baseline),
+        "budget": Param(
+            int(budget.total_seconds()),
+            type="integer",
+            minimum=0,
+            title="Budget",
+            description="Seconds for measuring doubtful cases again.",
         ),
     }

@@ -13,6 +13,7 @@ from typing import Any
 from benchgate import running, settings
 from benchgate.cli.output import Exit, console
 from benchgate.report import write_report
+from benchgate.report.judgement import Judgement
 from benchgate.report.terminal import print_run
 from benchgate.store import Store
 from benchgate_airflow import form, jobs
@@ -53,11 +54,20 @@ class _Once:
         if self._report is None:
             self._report = self._wind_up(self._run_id)
         run = self._store.load_run(self._run_id)
-        print_run(run, console())
+        judgement = Judgement.load(self._store, self._run_id)
+        verdict = judgement.verdict if judgement else "inconclusive"
+        if judgement:
+            judgement.print(console())
+        print_run(run, console(), verdict)
         print(f"Report: {self._report}")
-        if outcome is Exit.FAILED and not run.problems():
+        if outcome is Exit.INTERRUPTED:
+            return outcome
+        if judgement and verdict != "pass":
+            return Exit.FAILED if verdict == "fail" else Exit.INCONCLUSIVE
+        if outcome is Exit.FAILED or not judgement:
             self._say(f"The DAG failed; see {self._log}")
-        return Exit.FAILED if outcome is Exit.PASSED and run.problems() else outcome
+            return Exit.FAILED
+        return Exit.PASSED
 
     def _run_dag(self, conf: Mapping[str, Any]) -> bool:
         self._airflow.create_database(self._log)
@@ -82,7 +92,7 @@ class _Once:
         self._run_id = record.get("benchgate_run", self._run_id)
         if "benchgate_report" in record:
             self._report = Path(record["benchgate_report"])
-        else:
+        elif "benchgate_verdict" not in record:
             self._say(record["event"])
 
     def _wind_up(self, run_id: str) -> Path:

@@ -1,13 +1,11 @@
 from __future__ import annotations
 
-import contextlib
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from benchgate.cli import gating, judging
+from benchgate.cli import gating, judging, measuring
 from benchgate.cli.hosts import HostsOption, OnlyOption
 from benchgate.cli.output import Exit, JsonFlag, console, print_json
 from benchgate.errors import InputError
@@ -18,22 +16,20 @@ if TYPE_CHECKING:
 
 
 def command(
-    suite: Annotated[str | None, typer.Argument(help="A built-in suite or a file. Default: core.")] = None,
+    suite: measuring.SuiteArgument = None,
     hosts: HostsOption = None,
     only: OnlyOption = None,
-    include: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only these cases.")] = None,
-    exclude: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Not these cases.")] = None,
-    level: Annotated[str | None, typer.Option(help="core or comprehensive.")] = None,
-    launches: Annotated[int | None, typer.Option(help="Fresh processes that measure each case.")] = None,
-    axes: Annotated[
-        list[str] | None, typer.Option("--set", metavar="AXIS=V1,V2", help="Other values for a parameter.")
-    ] = None,
-    provider: Annotated[list[str] | None, typer.Option(help="Only these providers.")] = None,
+    include: measuring.IncludeOption = None,
+    exclude: measuring.ExcludeOption = None,
+    level: measuring.LevelOption = None,
+    launches: measuring.LaunchesOption = None,
+    axes: measuring.AxesOption = None,
+    provider: measuring.ProviderOption = None,
     timer: Annotated[str | None, typer.Option(help="cupti, events or host.")] = None,
     cache: Annotated[str | None, typer.Option(help="cold or hot.")] = None,
     tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Label the run.")] = None,
     name: Annotated[str, typer.Option(help="A name to find the run by.")] = "",
-    no_store: Annotated[bool, typer.Option("--no-store", help="Print the results; keep nothing.")] = False,
+    no_store: measuring.NoStoreFlag = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cases; run nothing.")] = False,
     resume: Annotated[
         str | None, typer.Option(metavar="RUN", help="Attach to a run whose controller went away.")
@@ -52,9 +48,7 @@ def command(
 ) -> None:
     """Measure a suite on this machine or on a fleet."""
     from benchgate import running
-    from benchgate.yamlfile import validate
 
-    assignments = [*(axes or ()), *(f"provider={names}" for names in provider or ())]
     fields = {
         "suite": suite,
         "hosts": hosts,
@@ -63,26 +57,25 @@ def command(
         "exclude": exclude,
         "level": level,
         "launches": launches,
-        "set": _sweeps(assignments) or None,
+        "set": measuring.sweeps(axes, provider),
         "options": {"timer": timer, "cache": cache} if timer or cache else None,
-        "tags": dict(_pair("--tag", text) for text in tag or ()) or None,
+        "tags": dict(measuring.pair("--tag", text) for text in tag or ()) or None,
         "name": name or None,
     }
-    given = {key: value for key, value in fields.items() if value is not None}
     judged = tolerance or ceiling or style != judging.Format.TEXT
     if not against and (judged or (last, looks, budget) != (1, gating.LOOKS, gating.BUDGET_S)):
         raise InputError("--last, --tolerance, --ceiling, --looks, --budget and --format need --against")
     if resume is not None:
-        if given or no_store or dry_run or against:
+        if no_store or dry_run or against or any(value is not None for value in fields.values()):
             raise InputError("--resume goes on with a run as it was planned, and takes no option but --json")
-        with _open_store(keep=True) as store:
+        with measuring.open_store(keep=True) as store:
             run_id = store.load_run(resume).id
             raise typer.Exit(_measure(store, run_id, store.jobs(run_id), keep=True, as_json=as_json))
-    plan = running.plan_run(validate(given, running.RunRequest, "options"))
+    plan = measuring.plan(fields)
     if dry_run:
         _print_plan(plan, as_json)
         return
-    _require_addresses(plan)
+    measuring.require_addresses(plan)
     if against:
         from benchgate.cli.watching import watching
         from benchgate.gate.against import run_against
@@ -93,7 +86,7 @@ def command(
         limits = gating.tolerances_for(plan, tolerance, ceiling)
         # Before the run begins, so that `latest` is the one before it.
         base = [run for source in against for run in load_baseline(source, last).runs]
-        with _open_store(keep=not no_store) as store:
+        with measuring.open_store(keep=not no_store) as store:
             run_id = running.new_run_id()
             console(stderr=True).print(f"Run {run_id}")
             with watching() as progress:
@@ -102,41 +95,10 @@ def command(
                 )
             more = {"partial": partial}
             raise gating.conclude(store, settled, more, keep=not no_store, as_json=as_json, style=style)
-    with _open_store(keep=not no_store) as store:
+    with measuring.open_store(keep=not no_store) as store:
         run_id = running.new_run_id()
         jobs = running.begin_run(store, run_id, plan)
         raise typer.Exit(_measure(store, run_id, jobs, keep=not no_store, as_json=as_json))
-
-
-def _pair(option: str, text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not key or not equals:
-        raise InputError(f"{option} takes NAME=VALUE, not {text!r}")
-    return key, value
-
-
-def _sweeps(assignments: Sequence[str]) -> dict[str, list[str]]:
-    sweeps: dict[str, list[str]] = {}
-    for axis, values in (_pair("--set", text) for text in assignments):
-        sweeps.setdefault(axis, []).extend(value.strip() for value in values.split(","))
-    return sweeps
-
-
-def _require_addresses(plan: RunPlan) -> None:
-    for name, (host, _) in plan.work.items():
-        if host.connection and not host.ssh:
-            raise InputError(f"{name}: only Airflow can read a `connection`; give the host `ssh` as well")
-
-
-@contextlib.contextmanager
-def _open_store(*, keep: bool) -> Iterator[Store]:
-    from benchgate.store import Store
-
-    with (
-        tempfile.TemporaryDirectory(prefix="benchgate-") as folder,
-        Store.open(None if keep else f"sqlite:///{folder}/throwaway.db") as store,
-    ):
-        yield store
 
 
 def _measure(store: Store, run_id: str, jobs: Sequence[StoredJob], *, keep: bool, as_json: bool) -> Exit:

@@ -7,13 +7,14 @@ from benchgate.cli.output import SOURCE_HELP, JsonFlag, console, print_json
 
 def command(source: Annotated[str, typer.Argument(help=SOURCE_HELP)], as_json: JsonFlag = False) -> None:
     """Show a run's results. Exits 0 whatever the run's outcome."""
+    from benchgate.report import stored_verdict
     from benchgate.report.rows import result_rows, run_row
     from benchgate.report.terminal import print_run
     from benchgate.sources import load_run
 
     run = load_run(source)
     if not as_json:
-        print_run(run, console())
+        print_run(run, console(), stored_verdict(source))
         return
     header = run_row(run)
     hosts = [

@@ -1,0 +1,58 @@
+from typing import Annotated
+
+import typer
+
+from benchgate.cli import gating, judging, measuring
+from benchgate.cli.hosts import HostsOption, OnlyOption
+from benchgate.cli.output import Exit, JsonFlag, console
+from benchgate.errors import InputError
+
+
+def command(
+    images: Annotated[list[str], typer.Argument(help=f"Oldest first. {gating.SIDE_HELP}")],
+    case: Annotated[str, typer.Option(metavar="GLOB", help="The case that got slower.")],
+    suite: Annotated[str | None, typer.Option(help="The suite that has the case. Default: core.")] = None,
+    hosts: HostsOption = None,
+    only: OnlyOption = None,
+    level: measuring.LevelOption = None,
+    launches: measuring.LaunchesOption = None,
+    axes: measuring.AxesOption = None,
+    provider: measuring.ProviderOption = None,
+    tolerance: judging.ToleranceOption = None,
+    looks: gating.LooksOption = gating.LOOKS,
+    budget: gating.BudgetOption = gating.BUDGET_S,
+    no_store: measuring.NoStoreFlag = False,
+    style: judging.FormatOption = judging.Format.TEXT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the first of some images in which a case is slower than in the first."""
+    from benchgate.cli.watching import watching
+    from benchgate.gate import bisection_view as view
+    from benchgate.gate.ab import run_ab
+    from benchgate.gate.bisection import bisect
+    from benchgate.gate.settling import Budget, Settled
+    from benchgate.gate.sides import Side
+    from benchgate.verdicts.tolerances import Tolerances
+
+    gating.require_one_format(as_json, style)
+    sides = [Side.parse(image) for image in images]
+    if len(sides) < 2:
+        raise InputError("give at least two images, oldest first")
+    fields = {"suite": suite, "hosts": hosts, "only": only, "include": [case]}
+    plan = measuring.plan(
+        fields | {"level": level, "launches": launches, "set": measuring.sweeps(axes, provider)}
+    )
+    measuring.require_addresses(plan)
+    if len(plan.work) != 1:
+        raise InputError(f"a bisection takes one host, not {len(plan.work)}; name it with --only")
+    limits = gating.tolerances_for(plan, tolerance, None)
+    with measuring.open_store(keep=not no_store) as store:
+
+        def measure(index: int, limits: Tolerances) -> Settled:
+            console(stderr=True).print(f"A is {images[0]}, B is {images[index]}", soft_wrap=True)
+            with watching() as progress:
+                return run_ab(store, plan, sides[0], sides[index], limits, Budget(looks, budget), progress)
+
+        found = bisect(images, measure, limits)
+    judging.show(as_json, style, lambda: view.as_json(found), lambda: view.as_page(found))
+    raise typer.Exit(Exit.INTERRUPTED) if found.interrupted else judging.exit_with(found.verdict)

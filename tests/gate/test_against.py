@@ -1,0 +1,176 @@
+import random
+import signal
+from pathlib import Path
+
+import pytest
+
+from benchgate.gate.scope import planned_name
+from benchgate.gate.settling import Budget, settle
+from benchgate.model import HostRecord, Result, Run
+from benchgate.running.progress import quiet
+from benchgate.store import Store, StoredJob
+from benchgate.verdicts.comparison import compare
+from benchgate_runner.protocol import Case, Job
+from tests.support.cli import benchgate
+from tests.support.fleet import wait_for
+from tests.support.scripted import Scripted, verdicts
+
+WILD = "85 115 88 112"
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    return Scripted(tmp_path)
+
+
+def pin(*hosts):
+    """A baseline of steady results, pinned as `base`."""
+    results = [
+        Result(
+            benchmark=case,
+            case=f"{case}/it",
+            provider="command",
+            host=host,
+            device="cpu",
+            metric="time",
+            unit="us",
+            better="lower",
+            launches=(100, 100.1, 99.9, 100),
+        )
+        for host in hosts
+        for case in ("one", "two")
+    ]
+    with Store.open() as store:
+        store.save_run(Run(id="old", hosts=dict.fromkeys(hosts, HostRecord()), results=tuple(results)))
+    assert benchgate("baseline", "pin", "base", "old", "--by", "me").code == 0
+
+
+def test_launches_go_only_to_the_case_and_host_in_doubt(scripted):
+    assert benchgate("run", *scripted.hosts(a={}, b={})).code == 0
+    done = benchgate(
+        "run", *scripted.hosts(a={}, b={"two": "95 105 96 104"}), "--against", "latest", "--json"
+    )
+    counts = {(host, case): len(scripted.launches(host, case)) for host in "ab" for case in ("one", "two")}
+    assert counts == {("a", "one"): 4, ("a", "two"): 4, ("b", "one"): 4, ("b", "two"): 16}
+    assert (done.json["added_launches"], done.json["partial"]) == (12, False)
+    assert (done.code, done.json["verdict"]) == (0, "pass")
+    assert done.json["base"][0]["id"] != done.json["run"]
+    assert len(done.json["results"]) == 4
+
+
+def test_a_regression_is_confirmed_fails_and_leads_every_view(scripted):
+    pin("a")
+    done = benchgate("run", *scripted.hosts(a={"two": "105 105.1 104.9"}), "--against", "base")
+    assert done.code == 1
+    lines = done.out.splitlines()
+    assert lines[0] == "FAIL: 1 regressed, 1 same"
+    assert lines[4].startswith("two/it")
+    assert "Added 4 launches on 1 host, for two." in lines
+    report = Path(lines[-1].removeprefix("Report: ")).read_text()
+    assert "<title>Failed" in report
+    assert "Passed" not in report
+    assert report.index("Regressed (1)") < report.index("<nav")
+    assert "FAILED by its verdict" in benchgate("show", "latest").out
+
+
+def test_a_loss_that_one_job_alone_shows_does_not_fail(scripted):
+    pin("a")
+    first_job_slow = "104 " * 4 + "100 " * 12
+    done = benchgate("run", *scripted.hosts(a={"two": first_job_slow}), "--against", "base", "--json")
+    assert done.code == 0, done.json["cases"]
+
+
+def test_doubt_that_outlasts_the_budget_is_inconclusive_and_nothing_need_be_stored(scripted):
+    pin("a")
+    arguments = "--against", "base", "--budget", 0, "--no-store", "--json"
+    done = benchgate("run", *scripted.hosts(a={"two": WILD}), *arguments)
+    assert (done.code, done.json["added_launches"], done.json["report"]) == (3, 0, None)
+    assert "The 0 s for further launches ran out." in done.json["notes"]
+    with Store.open() as store:
+        assert [run.id for run in store.runs()] == ["old"]
+
+
+def test_only_what_was_left_out_on_purpose_is_excused(scripted, tmp_path):
+    pin("a", "b")
+    arguments = "--against", "base", "--json"
+    done = benchgate("run", *scripted.hosts(a={}, b={}), "--include", "one", "--only", "a", *arguments)
+    assert (done.code, done.json["partial"], verdicts(done.json)) == (0, True, {("a", "one"): "same"})
+    assert done.json["notes"][0].startswith("Partial comparison: 3 ")
+
+    shrunk = Scripted(tmp_path, cases=["one"])
+    done = benchgate("run", *shrunk.hosts(a={"one": WILD}, b={}), *arguments)
+    assert (done.code, verdicts(done.json)["a", "two"]) == (1, "missing")
+    assert done.json["added_launches"] == 0
+
+
+def test_ctrl_c_in_a_further_round_exits_130(scripted, controllers):
+    pin("a")
+    controller = controllers(*scripted.hosts(a={"two": WILD, "HANG_AT": "5"}), "--against", "base")
+    wait_for(lambda: len(scripted.launches("a", "two")) == 6, "the second round", 180)
+    controller.send_signal(signal.SIGINT)
+    code, answer = controller.outcome()
+    assert (code, answer["verdict"]) == (130, "fail")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--against", "nowhere"], "nowhere"),
+        (["--against", "base", "--tolerance", "much"], "not an amount"),
+        (["--against", "base", "--json", "--format", "html"], "either --json or --format"),
+        (["--tolerance", "3%"], "need --against"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_measured(scripted, arguments, cause):
+    pin("a")
+    done = benchgate("run", *scripted.hosts(a={}), *arguments)
+    assert (done.code, scripted.launches("a", "one")) == (2, [])
+    assert cause in done.err
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "case", "planned"),
+    [
+        ("ops", "ops/a.py::t[1]/x", "ops"),
+        ("ops", "ops[n=1]/t[2]/x", "ops[n=1]"),
+        ("inference", "inference[model=org/name]", "inference[model=org/name]"),
+    ],
+)
+def test_a_result_belongs_to_its_planned_case(benchmark, case, planned):
+    assert planned_name(benchmark, case) == planned
+
+
+def simulated(seed, slowdown):
+    """The verdict on twenty cases with 2% of noise between launches, the first of which may be slower."""
+    rng = random.Random(seed)
+    cases = tuple(Case(f"c{n}", "p") for n in range(20))
+
+    def draw(count, factor=1):
+        return [factor * rng.lognormvariate(0, 0.02) for _ in range(count)]
+
+    def run(name, launches):
+        fixed = {"provider": "p", "host": "h", "metric": "time", "unit": "us", "better": "lower"}
+        results = (Result(benchmark=c, case=c, launches=tuple(own), **fixed) for c, own in launches.items())
+        return Run(id=name, hosts={"h": HostRecord()}, results=tuple(results))
+
+    def measure(cases, count):
+        for case in cases:
+            launches[case.name] += draw(count, slowdown if case.name == "c0" else 1)
+        return [], True
+
+    base = run("base", {case.name: draw(8) for case in cases})
+    launches = {case.name: [] for case in cases}
+    measure(cases, 8)
+    settled = settle(
+        lambda look: compare([base], run("new", launches), look=look),
+        lambda orders: measure(orders[0].cases, orders[0].launches),
+        [StoredJob("j", "new", "h", 0, Job("j", cases), "complete")],
+        Budget(3, 600),
+        quiet,
+    )
+    return settled.comparison.verdict
+
+
+def test_looking_again_keeps_false_alarms_rare_and_finds_a_real_loss():
+    assert [simulated(seed, 1) for seed in range(100)].count("pass") >= 95
+    assert [simulated(seed, 1.05) for seed in range(40)].count("fail") >= 36

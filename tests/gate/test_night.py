@@ -1,0 +1,207 @@
+"""Nights played into the store from event logs."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from benchgate.gate import news
+from benchgate.gate.night import judge_night
+from benchgate.model import Run
+from benchgate.report import render_run
+from benchgate.report.judgement import Judgement
+from benchgate.store import Store
+from benchgate.verdicts.inputs import keep_tolerances
+from benchgate.verdicts.tolerances import Tolerances
+from benchgate_runner.protocol import Case, Device, Job, Measured
+from tests.support.cli import benchgate
+from tests.support.logs import COMPLETE, log_of, started, timed
+
+WELL = {"a": 100, "b": 100}
+
+
+class Nights:
+    def __init__(self, store):
+        self.store = store
+        self.count = 0
+        self.sent = []
+
+    def play(self, hosts=None, *, scheduled=True, baseline=None, gpus="0", skip=(), limits=None, **cases):
+        """A case is a time or a status; a host is its cases, `lost` or `quarantined`."""
+        self.count += 1
+        run = f"night{self.count}"
+        time = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=self.count)
+        self.store.create_run(Run(id=run, suite="core", time=time, in_history=scheduled))
+        if limits:
+            keep_tolerances(self.store, run, {"h": Tolerances(**limits)})
+        for host, own in (hosts or {"h": cases or WELL}).items():
+            self._measure(run, host, own, gpus, skip if host == "h" else ())
+        self.judgement = judge_night(self.store, run, baseline, 3, ["mail"])
+        return self.judgement.verdict
+
+    def _measure(self, run, host, cases, gpus, skip):
+        if cases == "quarantined":
+            return self.store.skip_host(run, host, "its fan")
+        planned = tuple(Case(name, "torch") for name in (WELL if cases == "lost" else cases))
+        job = Job(f"{run}-{host}", planned, launches=(0, 1, 2), skip_devices=skip)
+        self.store.add_job(run, host, job)
+        if cases == "lost":
+            return self.store.close_job(job.id, "lost", f"no answer on {run}")
+        devices = [Device(f"gpu{n}", "gpu", "G", f"GPU-{host}{n}") for n in gpus]
+        devices = [d for d in devices if not {d.name[3:], d.uuid} & set(skip)]
+        events = []
+        for device in devices:
+            for number, value in enumerate(cases.values()):
+                if isinstance(value, str):
+                    events.append(Measured(number, device.name, 0, value, reason="so it is"))
+                else:
+                    events += [timed(number, value + n / 10, launch=n, device=device.name) for n in range(3)]
+        return self.store.record(job.id, log_of(started(*devices), *events, COMPLETE))
+
+    def told(self):
+        """The findings that were sent since this was last asked."""
+        sent = []
+        news.deliver(self.store, "mail", sent.append)
+        return [finding for one in sent for finding in one.findings]
+
+
+@pytest.fixture
+def nights():
+    with Store.open() as store:
+        yield Nights(store)
+
+
+def decide(action, run, *arguments):
+    done = benchgate("history", action, run, *arguments, "--reason", "known", "--by", "me")
+    assert done.code == 0, done.err
+
+
+def test_a_first_night_passes_and_says_so_whatever_was_run_by_hand(nights):
+    nights.play(a=50, b=50, scheduled=False)
+    assert nights.play() == "pass"
+    assert "no earlier night" in nights.judgement.summary()[0]
+    assert nights.told() == []
+
+
+def test_a_regression_is_told_once_and_fails_until_it_is_accepted(nights):
+    assert [nights.play() for _ in range(4)] == ["pass"] * 4
+    for _ in range(10):
+        assert nights.play(a=105, b=100) == "fail"
+        assert nights.judgement.pages[0].headline == "1 regressed, 1 same"
+    assert [page.title for page in nights.judgement.pages] == ["Comparison", "Changes"]
+    [finding] = nights.told()
+    assert finding.startswith("a torch time on h/gpu0: regressed, +5.0%")
+
+    decide("accept", "night5", "--match", "a")
+    assert nights.play(a=105, b=100) == "pass"
+    assert nights.play(a=105, b=110) == "fail"
+    assert [finding[0] for finding in nights.told()] == ["b"]
+
+
+def test_losses_within_the_tolerance_cannot_pile_up(nights):
+    played = [nights.play(a=100 * 1.008**night) for night in range(8)]
+    assert (played[1], played[-1]) == ("pass", "fail")
+
+
+def test_an_excluded_night_is_no_baseline(nights):
+    nights.play(a=80)
+    decide("exclude", "night1")
+    assert [nights.play(a=100), nights.play(a=100)] == ["pass", "pass"]
+
+
+def test_what_has_left_the_plan_fails_no_night_and_keeps_its_baseline(nights):
+    for value in (100, 100, 100, 110, 110, 110):
+        nights.play({"h": {"a": 100, "b": value}, "i": {"c": value}})
+    assert nights.judgement.verdict == "fail"
+    assert nights.play({"h": {"a": 100}, "i": "quarantined"}) == "pass"
+    assert "Not planned for this run, and not compared: 2 cases." in nights.judgement.summary()
+    for _ in range(7):
+        assert nights.play({"h": {"a": 100}, "i": "quarantined"}) == "pass"
+    nights.play({"h": {"a": 100}, "i": {"c": 110}})
+    assert nights.judgement.pages[0].headline == "1 regressed, 1 same"
+
+
+@pytest.mark.parametrize("name", ["1", "GPU-h1"])
+def test_a_quarantined_gpu_is_excused_and_a_vanished_one_is_not(nights, name):
+    fleet = dict.fromkeys("hij", WELL)
+    nights.play(fleet, gpus="01")
+    assert nights.play(fleet, gpus="01", skip=(name,)) == "pass"
+    assert benchgate("compare", "night1", "night2").code == benchgate("diagnose", "night2").code == 0
+    assert nights.play(fleet, gpus="0") == "fail"
+
+
+def test_a_case_that_turns_unsupported_does_not_age_out(nights):
+    nights.play()
+    assert {nights.play(a=100, b="unsupported") for _ in range(9)} == {"fail"}
+    assert len(nights.told()) == 1
+    decide("accept", "latest", "--host", "h")
+    assert nights.play(a=100, b="unsupported") == "pass"
+
+
+def test_each_cause_is_one_finding(nights):
+    nights.play(dict.fromkeys("hijk", WELL))
+    for _ in range(2):
+        assert nights.play({"h": WELL, "i": "lost", "j": {"a": 100, "b": "incorrect"}, "k": WELL}) == "fail"
+    assert sorted(finding[:8] for finding in nights.told()) == ["i: host:", "j: b tor"]
+
+
+def test_a_host_behind_its_peers_fails_a_first_night(nights):
+    assert nights.play({"h": WELL, "i": WELL, "j": {"a": 100, "b": 120}}) == "fail"
+    assert nights.judgement.pages[0].title == "Hosts"
+    assert "<title>Failed" in render_run(nights.store, "latest")
+
+
+def test_a_run_by_hand_is_judged_on_its_own_cases_and_tells_nobody(nights):
+    nights.play()
+    assert nights.play(a=100, scheduled=False) == "pass"
+    assert nights.play(a=110, scheduled=False) == "fail"
+    assert nights.told() == []
+    nights.play(a=110, b=100)
+    assert len(nights.told()) == 1
+
+
+def test_a_pinned_baseline_comes_before_history_which_covers_the_rest(nights):
+    nights.play(a=100, gone=100, scheduled=False)
+    assert benchgate("baseline", "pin", "v1", "night1", "--by", "me").code == 0
+    nights.play(a=110, b=100)
+    assert nights.play(a=110, b=100) == "pass"
+    assert nights.play(a=110, b=120, baseline="v1") == "fail"
+    assert nights.judgement.pages[0].headline == "2 regressed"
+    decide("accept", "night4", "--match", "a")
+    assert nights.play(a=110, b=100, baseline="v1") == "pass"
+    assert nights.play(other=100, baseline="v1") == "inconclusive"
+
+
+def test_a_night_that_cannot_be_judged_does_not_pass(nights):
+    nights.play()
+    assert nights.play(limits={"tolerance": "1GB/s"}) == "inconclusive"
+    assert "<title>Inconclusive" in render_run(nights.store, "latest")
+    assert "cannot apply" in nights.told()[0]
+
+
+def test_news_that_could_not_be_sent_waits_even_if_the_finding_has_gone(nights):
+    def refuse(_):
+        raise OSError("no mail today")
+
+    nights.play()
+    nights.play(a=110, b=100)
+    with pytest.raises(OSError, match="no mail"):
+        news.deliver(nights.store, "mail", refuse)
+    judge_night(nights.store, "night2", None, 3, ["mail"])
+    assert nights.play() == "pass"
+    assert len(nights.told()) == 1
+    assert nights.told() == []
+
+
+def test_news_is_short_and_stays_text():
+    many = news.News("run", ("<b>\x1b[2J\n", *["x" * 1000] * 100))
+    assert many.html.startswith("<ul><li>&lt;b&gt; [2J </li>")
+    assert many.text.endswith("and 71 more")
+    assert len(many.text) < 10_000
+
+
+def test_the_verdict_that_is_kept_stays_small(nights):
+    cases = {f"c{n}": 100 for n in range(310)}
+    nights.play(**cases)
+    nights.play(**cases)
+    [table] = Judgement.load(nights.store, "latest").pages[0].tables
+    assert (table.title, len(table.rows)) == ("Same (310): the first 300", 300)
