@@ -16,6 +16,10 @@ _runs, _hosts, _series, _results = schema.runs, schema.hosts, schema.series, sch
 _COLUMNS = ["host", "series", "device", "status", "reason", "value", "limit"]
 
 
+class NotStoredError(InputError):
+    """No such series or log is stored."""
+
+
 @dataclass(frozen=True)
 class Readings:
     # One row a result. Its `series` is a key of the field below.
@@ -71,7 +75,7 @@ def find_series(store: Store, identifier: str) -> Result:
     with store.database.reading() as connection:
         query = sa.select(sa.func.max(_series.c.pk)).where(_series.c.key_digest == identifier)
         if (pk := connection.scalar(query)) is None:
-            raise InputError(f"no series {identifier!r} is stored")
+            raise NotStoredError(f"no series {identifier!r} is stored")
         return Result(**results.read_series(connection, [pk])[pk])
 
 
@@ -98,5 +102,5 @@ def job_log(store: Store, run_id: str, job_id: str) -> bytes:
         own = _hosts.c.run_pk == runs.find(connection, run_id).pk
         compressed = connection.scalar(query.where(own, schema.logs.c.job_id == job_id))
     if compressed is None:
-        raise InputError(f"run {run_id} has no event log of a job {job_id!r}")
+        raise NotStoredError(f"run {run_id} has no event log of a job {job_id!r}")
     return zlib.decompress(compressed)

@@ -2,7 +2,7 @@
 
 import asyncio
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from airflow.sdk.plugins_manager import AirflowPlugin
@@ -30,17 +30,21 @@ def _icon(colour: str) -> str:
     return f"data:image/svg+xml,{quote(drawing)}"
 
 
+_APPS = [{"name": NAME, "url_prefix": f"/{NAME}", "app": Pages()}]
+_VIEWS = [
+    {
+        "name": NAME,
+        "url_route": NAME,
+        "href": page_path(),
+        "destination": "nav",
+        "nav_top_level": True,
+        "icon": _icon("#1b2029"),
+        "icon_dark_mode": _icon("#e6e9ee"),
+    }
+]
+
+
 class BenchgatePlugin(AirflowPlugin):
     name = NAME
-    fastapi_apps: ClassVar[list[Any]] = [{"name": NAME, "url_prefix": f"/{NAME}", "app": Pages()}]
-    external_views: ClassVar[list[Any]] = [
-        {
-            "name": NAME,
-            "url_route": NAME,
-            "href": page_path(),
-            "destination": "nav",
-            "nav_top_level": True,
-            "icon": _icon("#1b2029"),
-            "icon_dark_mode": _icon("#e6e9ee"),
-        }
-    ]
+    fastapi_apps = _APPS
+    external_views = _VIEWS

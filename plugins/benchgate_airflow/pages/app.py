@@ -11,17 +11,25 @@ from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
 from benchgate.errors import InputError
+from benchgate.release.errors import NotAllowedError, UnknownReleaseError
 from benchgate.store import StoreError, UnknownRunError
+from benchgate.store.overviews import NotStoredError
 from benchgate_airflow.links import NAME, page_path, root_path
-from benchgate_airflow.pages import files, fleet, glance, history, runs
+from benchgate_airflow.pages import files, fleet, glance, history, releases, runs
 from benchgate_airflow.pages.guard import guard, user_of
 from benchgate_airflow.pages.rendering import error_page
 
-_STATUS_CODES: dict[type[InputError], int] = {StoreError: 503, UnknownRunError: 404}
+_STATUS_CODES: dict[type[InputError], int] = {
+    NotAllowedError: 403,
+    NotStoredError: 404,
+    UnknownReleaseError: 404,
+    UnknownRunError: 404,
+    StoreError: 503,
+}
 
 app = FastAPI(openapi_url=None)
 app.middleware("http")(guard)
-for module in (glance, runs, files, history, fleet):
+for module in (glance, runs, files, history, fleet, releases):
     app.include_router(module.router)
 
 
@@ -50,5 +58,10 @@ def _bad_parameter(_: Request, error: RequestValidationError) -> Response:
 @app.exception_handler(HTTPException)
 def _no_such_page(_: Request, error: HTTPException) -> Response:
     return error_page(
-        error.status_code, "there is no such page" if error.status_code == 404 else error.detail
+        error.status_code, "there is no such page" if error.detail == "Not Found" else error.detail
     )
+
+
+@app.exception_handler(Exception)
+def _crash(_request: Request, _error: Exception) -> Response:
+    return error_page(500, "this page could not be made. The log of Airflow's API server says why")

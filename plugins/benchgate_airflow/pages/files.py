@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 
 from benchgate import report
 from benchgate.report import text
@@ -40,6 +40,8 @@ def files(store: SharedStore, run: str) -> Response:
 
 @router.get("/file")
 def artifact(store: SharedStore, run: str, name: str) -> Response:
+    if name not in store.artifacts(run):
+        raise HTTPException(404, f"run {run} has no artifact {name!r}")
     content = store.artifact(run, name)
     # A saved tensor or a profile is of no use on the screen.
     saved = _attachment(name.rpartition("/")[2]) if b"\0" in content[:1024] else {}

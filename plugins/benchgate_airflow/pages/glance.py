@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from fastapi import APIRouter, HTTPException, Response
 
@@ -17,6 +18,7 @@ from benchgate_airflow.pages.trends import trends_before
 NIGHTS = 14
 # A suite has a tab while it has one of this many newest runs.
 RECENT_RUNS = 50
+OVERDUE = timedelta(hours=36)
 
 router = APIRouter()
 
@@ -44,6 +46,7 @@ def glance(store: SharedStore, suite: str | None = None) -> Response:
         "glance.html",
         last=last,
         nights=nights[::-1],
+        age_days=_days_if_overdue(last.run),
         suites=outcomes(store, [own[0] for own in cases.grouped(recent, lambda run: run.suite).values()]),
         hosts=heat.host_rows(last.run, heat.against_peers(readings)),
         case_count=len({(series.case, series.provider) for series in readings.series.values()}),
@@ -51,6 +54,12 @@ def glance(store: SharedStore, suite: str | None = None) -> Response:
         sections=by_model,
         trends=trends_before(store, last.run.id, int(readings.frame["series"].isin(shown).sum()), keys),
     )
+
+
+def _days_if_overdue(run: Run) -> int:
+    """A schedule that has stopped must not look like a good night."""
+    age = datetime.now(UTC) - run.time if run.time and run.in_history else timedelta()
+    return age.days if age > OVERDUE else 0
 
 
 def _typical(run: Run, readings: overviews.Readings) -> Run:

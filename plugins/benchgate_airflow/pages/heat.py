@@ -20,7 +20,7 @@ _PLACE = ["series", "host", "device"]
 
 @dataclass(frozen=True)
 class Cell:
-    """The worst of some results."""
+    """The worst status of some results and their worst loss, so that neither hides the other."""
 
     status: str
     # None where there is no value, or nothing to hold it against.
@@ -69,13 +69,18 @@ class HostRow:
         return self.worst.status if self.worst and self.worst.failed else ""
 
     @property
-    def unusual(self) -> bool:
-        return bool(self.trouble or (self.worst and self.worst.marked))
+    def failed(self) -> bool:
+        return self.trouble not in ("", "quarantined", "running")
 
     @property
-    def badness(self) -> tuple[bool, float]:
-        loss_pct = self.worst.loss_pct if self.worst else None
-        return self.trouble not in ("", "quarantined", "running"), loss_pct or 0
+    def slowest(self) -> Cell | None:
+        """Of the cells that are marked."""
+        marked = (cell for cell in self.cells.values() if cell.marked)
+        return max(marked, key=lambda cell: cell.loss_pct or 0, default=None)
+
+    @property
+    def unusual(self) -> bool:
+        return bool(self.trouble or self.slowest)
 
 
 def against_peers(readings: Readings) -> Readings:
@@ -117,9 +122,10 @@ def host_rows(run: Run, losses: Readings) -> list[HostRow]:
         cells.setdefault(host, {})[benchmark] = cell
     rows = [HostRow(name, run.hosts.get(name, HostRecord()), own) for name, own in cells.items()]
 
-    def order(row: HostRow) -> tuple[bool, float, list[str | int]]:
-        in_trouble, loss_pct = row.badness
-        return not in_trouble, -loss_pct if loss_pct >= MARKED_PCT else 0, text.natural(row.name)
+    def order(row: HostRow) -> tuple[bool, int, float, bool, list[str | int]]:
+        failures = sum(cell.failed for cell in row.cells.values())
+        loss_pct = row.slowest.loss_pct if row.slowest else None
+        return not row.failed, -failures, -(loss_pct or 0), not row.unusual, text.natural(row.name)
 
     return sorted(rows, key=order)
 
@@ -132,6 +138,7 @@ def worst_cells(losses: Readings, row: str, column: str) -> Iterator[tuple[Any, 
         [-math.inf, math.inf],
         frame["loss_pct"].fillna(-1e300),
     )
+    frame = frame.assign(loss_pct=frame.groupby([row, column])["loss_pct"].transform("max"))
     worst = frame.iloc[np.argsort(-badness, kind="stable")].drop_duplicates([row, column]).sort_index()
     for found in worst.to_dict("records"):
         series = losses.series[found["series"]]

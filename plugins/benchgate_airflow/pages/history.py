@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from benchgate.errors import suggest
-from benchgate.model import Run
+from benchgate.model import Result, Run
 from benchgate.report import text
 from benchgate.report.cases import grouped
 from benchgate.store import HISTORY_WINDOW, Store, overviews
@@ -50,7 +50,7 @@ class Change:
 def case_list(store: SharedStore, find: str = "") -> Response:
     """The cases of each suite's last night."""
     recent = store.runs(limit=RECENT_RUNS, in_history=True)
-    found = {}
+    found: dict[int, tuple[Result, float, int]] = {}
     for newest, *_ in grouped(recent, lambda run: run.suite).values():
         readings = overviews.readings(store, newest.id)
         values = readings.frame.dropna(subset="value").groupby("series", sort=False)["value"]
@@ -92,12 +92,22 @@ def one_case(
         last=last,
         found=found,
         min_runs=MIN_RUNS,
-        open_count=sum(step.status == "open" for step in found.steps),
+        regressed=len({step.identity for step in found.steps if step.status == "open"}),
+        absent_from=_later_night(store, found.runs),
         changes=changes,
         left_out=len({(step.run_index, step.status) for step in found.steps}) - len(changes),
         chart=timeline.timeline(history, described.unit, last),
         geometry=timeline,
     )
+
+
+def _later_night(store: Store, runs: dict[int, str]) -> Run | None:
+    """The suite's last night, if the case has no value in it. History holds only values."""
+    if not runs:
+        return None
+    last = store.header(runs[max(runs)])
+    newest = store.runs(limit=1, suite=last.suite, in_history=True)[0]
+    return None if newest.id == last.id else newest
 
 
 def _changes(store: Store, steps: Sequence[Step], runs: dict[int, str]) -> list[Change]:

@@ -1,14 +1,20 @@
 """The list of runs, one run, and any two compared."""
 
+import statistics
+from dataclasses import replace
+
 from fastapi import APIRouter, Response
 
+from benchgate.report.cases import grouped
 from benchgate.report.judgement import Judgement
 from benchgate.report.page import context
 from benchgate.store import overviews
 from benchgate.store.decisions import all_pins, find_pin
-from benchgate.verdicts.comparison import compare
+from benchgate.verdicts.comparison import Comparison, compare
 from benchgate.verdicts.inputs import tolerances_of_run
 from benchgate.verdicts.views.comparison import as_page
+from benchgate.verdicts.views.page import Page, Table
+from benchgate.verdicts.wording import percent, what
 from benchgate_airflow.pages.outcomes import outcomes
 from benchgate_airflow.pages.rendering import SharedStore, page
 from benchgate_airflow.pages.trends import trends_before
@@ -44,7 +50,7 @@ def compare_runs(store: SharedStore, base: str = "", candidate: str = "") -> Res
     if base and candidate:
         pin, run = find_pin(store, base), store.load_run(candidate)
         pool = [store.load_run(one) for one in (pin.runs if pin else [base])]
-        verdict = as_page(compare(pool, run, tolerances_of_run(store, run.id)))
+        verdict = _with_summary(compare(pool, run, tolerances_of_run(store, run.id)))
     elif not base and (candidate or store.runs(limit=1)):
         run = store.header(candidate or "latest")
         earlier = overviews.earlier_runs(store, run.id, 1, suite=run.suite)
@@ -57,3 +63,18 @@ def compare_runs(store: SharedStore, base: str = "", candidate: str = "") -> Res
         offered=store.runs(limit=RUNS_OFFERED),
         pins=dict.fromkeys(pin.name for pin in all_pins(store)),
     )
+
+
+def _with_summary(comparison: Comparison) -> Page:
+    """On a fleet, one slow case would else be a row for each device, and bury the next."""
+    rows = []
+    for (case, model), own in grouped(comparison.cases, lambda c: (what(c), c.device_model)).items():
+        for verdict, alike in grouped((c for c in own if c.blocks), lambda c: c.verdict).items():
+            changes = [c.change_pct for c in alike if c.change_pct is not None]
+            typical = percent(statistics.median(changes) if changes else None)
+            rows.append([case, model, verdict, f"{len(alike):,} of {len(own):,}", typical])
+    whole = as_page(comparison)
+    if len(rows) == sum(case.blocks for case in comparison.cases):
+        return whole
+    columns = ["Case", "Model", "Verdict", "Devices", "Median change"]
+    return replace(whole, tables=[Table("What blocks, by case", columns, rows, columns[3:]), *whole.tables])
