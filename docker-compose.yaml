@@ -22,6 +22,8 @@ x-worker-environment: &worker-environment
   AIRFLOW__CORE__HOSTNAME_CALLABLE: socket.gethostname
   AIRFLOW__CORE__LOAD_EXAMPLES: "false"
   AIRFLOW__LOGGING__LOGGING_CONFIG_CLASS: benchgate_airflow.task_logs.LOGGING_CONFIG
+  # On a busy machine, the default of 5 s fails tasks before they begin.
+  AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT: 60
 
 # Workers run the tasks' code, so they get neither Airflow's database nor its keys.
 x-environment: &environment

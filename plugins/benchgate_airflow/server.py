@@ -52,6 +52,8 @@ class Server:
             # This machine may be measuring itself.
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "600",
             "AIRFLOW__SCHEDULER__ENABLE_HEALTH_CHECK": "False",
+            # On a busy machine, the default of 5 s fails tasks before they begin.
+            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
             "no_proxy": ",".join(filter(None, [os.environ.get("no_proxy"), ADDRESS])),
         }
 
