@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEVICE = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -q '^GPU' && echo cuda || echo cpu)
 
-.PHONY: nightly ui test lint install env
+.PHONY: demo nightly ui test lint install env
 
 # make nightly ARGS="my-suite.yaml --hosts hosts.yaml --include 'gemm*'"
 nightly ui: install
@@ -11,6 +11,9 @@ nightly ui: install
 # The secrets and accounts of docker-compose.yaml: make env ARGS="--user ana ben --viewer vic"
 env:
 	@$(PYTHON) deploy/make_env.py $(ARGS)
+
+demo: install
+	@$(BIN)/python scripts/demo.py
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)

@@ -1,14 +1,15 @@
-"""All that follows from a ledger, before waivers."""
+"""All that follows from a ledger, before waivers. Each part is worked out when it is first asked for."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from benchgate.release import failures, slowdowns
 from benchgate.release import journal as journals
+from benchgate.release.failures import case_failures, job_failures
 from benchgate.release.ledger import Ledger
+from benchgate.release.plan import Cell, Key
 from benchgate.release.sides import sides_of
 from benchgate.release.sightings import Sighting
-from benchgate.release.slowdowns import Judged
+from benchgate.release.slowdowns import Judged, laggards, regressions
 from benchgate.store import Store
 from benchgate.store.releases import job_states
 
@@ -16,16 +17,26 @@ from benchgate.store.releases import job_states
 @dataclass(frozen=True)
 class Assessment:
     ledger: Ledger
-    judged: Sequence[Judged]
-    sightings: Sequence[Sighting]
 
+    @cached_property
+    def judged(self) -> list[Judged]:
+        return [Judged(sides, self.ledger.plan.works[sides.suite]) for sides in sides_of(self.ledger)]
 
-def assess(ledger: Ledger) -> Assessment:
-    judged = [slowdowns.judge(sides, ledger.plan.works[sides.suite]) for sides in sides_of(ledger)]
-    sightings = [*failures.job_failures(ledger), *failures.case_failures(ledger)]
-    for each in judged:
-        sightings += [*slowdowns.regressions(each), *slowdowns.laggards(each)]
-    return Assessment(ledger, judged, sightings)
+    @cached_property
+    def failures(self) -> list[Sighting]:
+        return [*job_failures(self.ledger), *case_failures(self.ledger)]
+
+    @cached_property
+    def sightings(self) -> list[Sighting]:
+        slow = [seen for each in self.judged for seen in (*regressions(each), *laggards(each))]
+        return self.failures + slow
+
+    @cached_property
+    def suspects(self) -> set[tuple[Cell, Key]]:
+        """The cases that a rerun of the bug bash does again. A slowdown of the release is not among them."""
+        return {
+            (s.cell, s.key) for s in self.sightings if not s.cleared and (s.blame == "host" or s.steadiness)
+        }
 
 
 def load_ledger(store: Store, journal: journals.Journal) -> Ledger:

@@ -55,17 +55,11 @@ def next_agenda(assessment: Assessment, stage: Stage, attempt: str) -> Agenda | 
 
 def _bug_bash(assessment: Assessment, bash: str) -> Iterator[Wish]:
     ledger = assessment.ledger
-    suspects = {
-        (seen.cell, seen.key) for seen in assessment.sightings if seen.blame == "host" and not seen.cleared
-    }
-    suspects |= {
-        (seen.cell, seen.key) for seen in assessment.sightings if seen.steadiness and not seen.cleared
-    }
     for cell, account in ledger.candidate.items():
         for key in ledger.plan.works[cell.suite].marks:
             tries = account.tries.get(key, [])
             own = [each for each in tries if each.visit.agenda.bash == bash]
-            if not tries or (not own and ((cell, key) in suspects or tries[-1].failures)):
+            if not tries or (not own and (tries[-1].failures or (cell, key) in assessment.suspects)):
                 yield Wish(cell, key, "candidate", "sweep")
             elif any(each.failures for each in own):
                 done = sum(each.visit.order.purpose == "repeat" for each in own)
@@ -78,7 +72,7 @@ def _controls(assessment: Assessment, bash: str) -> Iterator[Wish]:
     """A host is only to blame for a steady failure if it cannot run the baseline either."""
     ledger = assessment.ledger
     steady = (
-        s for s in assessment.sightings if s.blame == "host" and s.steadiness == "steady" and not s.cleared
+        s for s in assessment.failures if s.blame == "host" and s.steadiness == "steady" and not s.cleared
     )
     for cell, key in dict.fromkeys((seen.cell, seen.key) for seen in steady):
         visits = [each.visit for each in ledger.baseline[cell].tries.get(key, ())]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from benchgate.errors import InputError, suggest
 from benchgate.release import journal as journals
-from benchgate.release.assessment import assess, load_ledger
+from benchgate.release.assessment import Assessment, load_ledger
 from benchgate.release.journal import Agenda
 from benchgate.release.ledger import Ledger, key_in
 from benchgate.release.model import Finding
@@ -44,7 +44,7 @@ def reproduce(
             run(begin_round(store, ledger.plan, [order]))
         runs = {order.run: store.load_run(order.run) for order in agenda.orders}
         after = replace(ledger, agendas=[*ledger.agendas, agenda], runs={**ledger.runs, **runs})
-        seen = [sighting for sighting in assess(after).sightings if sighting.run in runs]
+        seen = [sighting for sighting in Assessment(after).sightings if sighting.run in runs]
         if seen:
             break
     return seen

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from benchgate.gate.doubt import worth_measuring
 from benchgate.release.ledger import key_in
@@ -33,22 +34,28 @@ _KINDS: dict[str, Kind] = {
 class Judged:
     sides: Sides
     work: Work
-    comparison: Comparison
-    # By host: the cases to measure again.
-    doubts: set[tuple[str, Key]]
 
+    @cached_property
+    def comparison(self) -> Comparison:
+        return self._compare(Look(LOOKS, LOOKS))
 
-def judge(sides: Sides, work: Work) -> Judged:
-    base, candidate = [sides.base()], sides.candidate(paired=True)
-    early = compare(base, candidate, work.tolerances, look=Look(1, LOOKS))
-    doubts = set()
-    # Cases are at different looks. All but the last have the same risk, and only the first has its own rule.
-    for look, looks in ((1, range(1, 2)), (2, range(2, LOOKS))):
-        for case in worth_measuring(replace(early, look=Look(look, LOOKS))):
-            place = case.host, key_in(work, case.benchmark, case.case, case.provider)
-            if sides.pairings[place].look in looks:
-                doubts.add(place)
-    return Judged(sides, work, compare(base, candidate, work.tolerances, look=Look(LOOKS, LOOKS)), doubts)
+    @cached_property
+    def doubts(self) -> set[tuple[str, Key]]:
+        """By host: the cases to measure again."""
+        early = self._compare(Look(1, LOOKS))
+        doubts = set()
+        # Cases are at different looks. All but the last have one risk, and only the first has its own rule.
+        for look, looks in ((1, range(1, 2)), (2, range(2, LOOKS))):
+            for case in worth_measuring(replace(early, look=Look(look, LOOKS))):
+                place = case.host, key_in(self.work, case.benchmark, case.case, case.provider)
+                if self.sides.pairings[place].look in looks:
+                    doubts.add(place)
+        return doubts
+
+    def _compare(self, look: Look) -> Comparison:
+        return compare(
+            [self.sides.base()], self.sides.candidate(paired=True), self.work.tolerances, look=look
+        )
 
 
 def loss_pct(case: CaseVerdict, change: float | None) -> float | None:

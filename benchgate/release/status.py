@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from benchgate.release import journal as journals
-from benchgate.release.assessment import Assessment, assess, load_ledger
+from benchgate.release.assessment import Assessment, load_ledger
 from benchgate.release.coverage import hole
 from benchgate.release.evidence import evidence_of, is_complete
 from benchgate.release.file import ReleaseFile
@@ -63,7 +63,7 @@ def examine(store: Store, journal: Journal) -> tuple[Status, Assessment | None]:
         return standing(journal, evidence, pending=True), None
     # Asked first: a job that ends while the runs are read must not look as if it had been read whole.
     busy = any(outstanding(store, journal))
-    assessment = assess(load_ledger(store, journal))
+    assessment = Assessment(load_ledger(store, journal))
     evidence = evidence_of(assessment, waivers, checklist)
     logged = [_with_log(store, finding) for finding in evidence.findings[:LOGGED_FINDINGS]]
     changes = {

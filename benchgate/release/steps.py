@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from benchgate.fleet.hosts import Host, parse_address
 from benchgate.model import Run
 from benchgate.release import journal as journals
-from benchgate.release.assessment import assess, load_ledger
+from benchgate.release.assessment import Assessment, load_ledger
 from benchgate.release.journal import Agenda, Journal, Order
 from benchgate.release.model import Stage
 from benchgate.release.orders import next_agenda
@@ -37,7 +37,7 @@ def next_round(store: Store, name: str, stage: Stage, attempt: str) -> list[Stor
         # A baseline that is measured ahead must not go on once the hosts may have the candidate.
         if waiting and journal.current and (journal.current.stage == "baseline") == (stage == "baseline"):
             return begin_round(store, journal.plan, waiting)
-        agenda = next_agenda(assess(load_ledger(store, journal)), stage, attempt)
+        agenda = next_agenda(Assessment(load_ledger(store, journal)), stage, attempt)
         if agenda is None:
             return []
         journals.write(store, name, journal.size, "agenda", "", with_runs(agenda, name))
@@ -57,7 +57,7 @@ def outstanding(store: Store, journal: Journal) -> tuple[list[Order], list[Order
 
 
 def with_runs(agenda: Agenda, release: str) -> Agenda:
-    """Hosts that do the same share a run. A run keeps one set of versions a host, so it gives each one job."""
+    """Hosts with like orders share a run. It records versions once, so a host gets one job in it."""
     runs: dict[object, str] = {}
     seen: Counter[object] = Counter()
     orders = []

@@ -11,25 +11,20 @@ PLUGIN = """
 import json, os, time
 from pathlib import Path
 from benchgate_runner import Workload, benchmark
-from benchgate_runner.errors import Unsupported
 
 def workload(name, inputs):
-    # A number is milliseconds of work; a word is a way to go wrong.
+    # A number is milliseconds of work, and "error" makes the case fail.
     folder = Path(os.environ["LIBRARY"])
     does = json.loads((folder / "installed.json").read_text()).get(name, 4)
     with (folder / "calls.txt").open("a") as calls:
         calls.write(name + "\\n")
-    if does == "flaky" and (folder / "calls.txt").read_text().split().count(name) % 3 == 1:
-        raise RuntimeError("a race was lost")
     if does == "error" or (folder / f"{name}.broken").exists():
         raise RuntimeError(f"cannot map the buffer at {hex(id(folder))}")
-    if does == "unsupported":
-        raise Unsupported("this version dropped it")
     x = inputs.random_array(8, dtype="fp32")
 
     def run():
-        time.sleep((does if isinstance(does, int) else 4) / 1000)
-        return x * (3 if does == "wrong" else 2)
+        time.sleep(does / 1000)
+        return x * 2
 
     return Workload(run, reference=lambda: 2 * x, cache="hot")
 

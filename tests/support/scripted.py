@@ -1,43 +1,97 @@
-"""Real jobs whose figures a test dictates, so that their verdicts do not depend on the machine's load."""
+"""A fleet whose jobs are answered from a script, to put faults before a release's real store and judgement."""
 
-import yaml
+import random
 
-from tests.support.fleet import write_hosts
-
-# A case's launches cycle through the numbers in the variable of its name, and sign a file of that name.
-SCRIPT = """
-touch "$STATE/$1"; n=$(wc -l < "$STATE/$1"); echo "$SIDE" >> "$STATE/$1"
-[ "$n" != "$HANG_AT" ] || sleep 600
-set -- $(printenv "$1"); [ $# != 0 ] || exit 1
-shift $((n % $#)); printf 'case,metric,unit,value\\nit,time,us,%s\\n' "$1"
-"""
-STEADY = "100 100.1 99.9 100"
+from benchgate.release import freezing, signing
+from benchgate.release.model import WaiverRequest
+from benchgate.release.status import status
+from benchgate.release.steps import next_round
+from benchgate_runner.protocol import Device, Fault, Measured, Metric, Started
+from tests.support.logs import COMPLETE, log_of
+from tests.support.release import Project, day
 
 
-class Scripted:
-    def __init__(self, folder, cases=("one", "two"), launches=4):
-        self.folder = folder
-        self.defaults = dict.fromkeys(cases, STEADY)
-        entries = [{"name": c, "command": ["sh", "-c", SCRIPT, "sh", c], "format": "csv"} for c in cases]
-        self.suite = folder / "scripted.yaml"
-        self.suite.write_text(yaml.safe_dump({"launches": launches, "benchmarks": entries}))
+class ScriptedFleet:
+    """`script(host, device, stack, case)` gives a launch's time or status, or None for 100 µs.
 
-    def hosts(self, **values):
-        """The suite and a hosts file as arguments. Each keyword is a host, with its cases' numbers."""
-        hosts = {}
-        for name, own in values.items():
-            state = self.folder / name
-            state.mkdir(exist_ok=True)
-            for case in self.defaults:
-                (state / case).unlink(missing_ok=True)
-            hosts[name] = {"env": {"STATE": str(state), **self.defaults, **own}}
-        return self.suite, "--hosts", write_hosts(self.folder, hosts)
+    `trouble(host, stack)` gives `lost`, `fault` or nothing for a job; `versions(host, stack)` what it reports.
+    """
 
-    def launches(self, host, case):
-        """The value of SIDE in each launch since `hosts` was last called."""
-        path = self.folder / host / case
-        return path.read_text().splitlines() if path.exists() else []
+    def __init__(self, store, folder, *, hosts=3, gpus=2, coverage="all", candidate_side=None, **fields):
+        self.store, self.gpus, self.random = store, gpus, random.Random(1)
+        self.script = self.trouble = lambda *_: None
+        self.versions = lambda *_: {}
+        self.jobs, self.attempts = [], 0
+        self.project = Project(folder, hosts=(), **fields)
+        self.project.fields["candidate"] = candidate_side or self.project.fields["candidate"]
+        self.project.hosts = {f"h{n}": {"connection": f"h{n}"} for n in range(hosts)}
+        self.project.write("suite.yaml", {"name": "kernels", "plugins": ["plugin.py"], "launches": 4})
+        self.freeze(groups={"all": {"suites": ["suite.yaml"], "coverage": coverage}})
+
+    def freeze(self, **fields):
+        self.project.update(**fields)
+        self.name = freezing.register(self.store, self.project.path, "alice")
+        return freezing.freeze(self.store, self.name, "alice")
+
+    def run(self, stage="sign_off"):
+        """Returns the status; `jobs` then holds this attempt's (host, stack, cases, launches)."""
+        self.attempts, self.jobs = self.attempts + 1, []
+        while jobs := next_round(self.store, self.name, stage, f"attempt {self.attempts}"):
+            assert len({job.host for job in jobs}) == len(jobs)
+            assert len(self.jobs) < 1000
+            for job in jobs:
+                self.answer(job)
+        return self.status()
+
+    def status(self):
+        return status(self.store, self.name)
+
+    def waive(self, user="alice", **fields):
+        request = WaiverRequest(**{"cases": ["scale"], "reason": "known", "expires": day(5)} | fields)
+        return signing.add_waiver(self.store, self.name, request, user)
+
+    def decide(self, user="alice", approved=True, evidence_hash=None):
+        seen = evidence_hash or self.status().evidence_hash
+        return signing.decide(self.store, self.name, user=user, approved=approved, evidence_hash=seen)
+
+    def reject(self, user="alice"):
+        return self.decide(user, approved=False)
+
+    def answer(self, job, digest=None):
+        run = self.store.load_run(job.run_id)
+        stack = run.tags.get("candidate") or run.tags["baseline"]
+        self.jobs.append((job.host, stack, [case.name for case in job.job.cases], len(job.job.launches)))
+        trouble = self.trouble(job.host, stack)
+        if trouble == "lost":
+            self.store.close_job(job.id, "lost", "connection refused")
+            return
+        devices = tuple(Device(f"gpu{n}", "gpu", "Test GPU", f"{job.host}-{n}") for n in range(self.gpus))
+        events = [Started(devices, self.versions(job.host, stack), {}, {})]
+        events += [Fault("gpu0", "Xid 79")] * (trouble == "fault")
+        for position, case in enumerate(job.job.cases):
+            for device in devices:
+                events += self.launches(job, position, device.name, (job.host, device.name, stack, case.name))
+        digest = digest or run.hosts[job.host].image.partition("@")[2]
+        self.store.record(job.id, log_of(*events, COMPLETE), image_digest=digest)
+
+    def launches(self, job, position, device, question):
+        for launch in job.job.launches:
+            answer = self.script(*question) or 100
+            if isinstance(answer, str):
+                kind, _, reason = answer.partition(": ")
+                yield Measured(
+                    position, device, launch, kind, reason or f"bad address {self.random.getrandbits(40):#x}"
+                )
+                return
+            metric = Metric("time", "us", "lower", answer * self.random.gauss(1, 0.002))
+            yield Measured(position, device, launch, "ok", metrics=(metric,), timer="cupti")
 
 
-def verdicts(answer):
-    return {(case["host"], case["benchmark"]): case["verdict"] for case in answer["cases"]}
+def when(answer, **conditions):
+    """A script that gives `answer` where host, device, stack and case are as said."""
+
+    def script(host, device, stack, case):
+        actual = {"host": host, "device": device, "stack": stack, "case": case}
+        return answer if all(actual[name] == value for name, value in conditions.items()) else None
+
+    return script

@@ -1,0 +1,98 @@
+"""Releases whose jobs really run."""
+
+import shlex
+
+import pytest
+
+from tests.support.cli import benchgate
+from tests.support.release import Project, day
+
+
+@pytest.fixture(autouse=True)
+def signed_in(monkeypatch):
+    monkeypatch.setenv("LOGNAME", "alice")
+
+
+def release(*arguments):
+    return benchgate("release", *arguments)
+
+
+def test_a_real_slowdown_blocks_until_it_is_waived_and_approved(tmp_path, monkeypatch):
+    project = Project(tmp_path)
+    assert release("freeze", project.path).code == 0
+    assert release("bug-bash", project.path).code == 0
+    assert release("status", "1.1").code == 3
+    blocked = release("sign-off", "1.1", "--json")
+    (finding,) = blocked.json["findings"]
+    assert (blocked.code, finding["kind"], finding["cases"]) == (1, "regressed", ["scale"])
+    assert release("approve", "1.1", "--evidence", blocked.json["evidence_hash"]).code == 2
+
+    waiver = ("--case", "scale", "--reason", "known", "--expires", day(3), "--max-slowdown", "5000%")
+    assert release("waive", "1.1", *waiver).code == 0
+    seen = release("status", "1.1", "--json").json["evidence_hash"][:12]
+    with monkeypatch.context() as other:
+        other.setenv("LOGNAME", "carol")
+        assert "carol is not an approver" in release("approve", "1.1", "--evidence", seen).err
+    assert "is signed" in release("approve", "1.1", "--evidence", seen).out
+    signed = release("status", "1.1", "--format", "html")
+    assert (signed.code, "Approved by alice" in signed.out) == (0, True)
+    assert benchgate(*shlex.split(finding["command"])[1:]).code == 1
+    assert release("status", "1.1", "--format", "html") == signed
+
+
+def test_a_broken_host_has_its_log_and_a_command_that_reproduces_it(tmp_path):
+    project = Project(tmp_path, candidate={"scale": 4}, hosts=("good", "bad"))
+    broken = project.folder / "bad" / "shift.broken"
+    broken.touch()
+    release("freeze", project.path)
+    bash = release("bug-bash", "1.1", "--json")
+    (finding,) = bash.json["findings"]
+    assert (bash.code, finding["blame"], finding["steadiness"], finding["hosts"]) == (
+        1,
+        "host",
+        "steady",
+        ["bad"],
+    )
+    assert "Traceback" in finding["log"]
+    command = shlex.split(finding["command"])[1:]
+    again = benchgate(*command)
+    assert (again.code, "cannot map the buffer" in again.out) == (1, True)
+    broken.unlink()
+    assert benchgate(*command).code == 0
+    assert release("bug-bash", "1.1").code == 0
+
+
+def test_a_host_that_cannot_be_prepared_measures_nothing(tmp_path):
+    project = Project(tmp_path)
+    project.update(candidate={"prepare": "echo no such driver; exit 7"})
+    release("freeze", project.path)
+    bash = release("bug-bash", "1.1")
+    assert bash.code == 1
+    assert "the command that prepares the host failed: no such driver" in bash.out
+    assert not (project.folder / "local" / "calls.txt").exists()
+
+
+@pytest.mark.docker
+def test_the_freeze_pins_a_digest_that_outlives_its_tag(tmp_path, docker, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", docker.url)
+    tag = f"{docker.registry}/release-stack:rc"
+    docker("tag", docker.image, tag)
+    docker("push", tag)
+    project = Project(tmp_path)
+    host = project.hosts["local"]
+    project.hosts["local"] = {"devices": "cpu", "env": host["env"], "mounts": [host["env"]["LIBRARY"]]}
+    sides = {side: project.fields[side] | {"images": {"stack": tag}} for side in ("baseline", "candidate")}
+    project.update(**sides)
+    assert f"stack: {docker.registry}/release-stack@sha256:" in release("freeze", project.path).out
+    first = release("status", "1.1", "--json").json
+
+    container = docker("create", docker.image, "true")
+    docker("commit", "--change", "ENV MOVED=1", container, tag)
+    docker("rm", container)
+    docker("push", tag)
+    bash = release("bug-bash", "1.1", "--json")
+    assert bash.code == 0
+    assert "rc2" in release("freeze", "1.1").out
+    second = release("status", "1.1", "--json").json
+    assert second["candidate"]["stack"]["images"] != first["candidate"]["stack"]["images"]
+    assert second["baseline"] == first["baseline"]
