@@ -16,3 +16,5 @@ tolerances:
     - {match: "copy[*memory=pageable]", tolerance: 20%, ceiling: 40%}
     # Each process lands on one of two levels, about 12% apart.
     - {match: "kernel_launch[mode=queued]", tolerance: 15%, ceiling: 30%}
+    # The host's scheduler is part of this one.
+    - {match: "kernel_launch[mode=round_trip]", tolerance: 15%, ceiling: 30%}
