@@ -1,6 +1,8 @@
 """The `build_images` DAG, and the assets through which other DAGs find what it built."""
 
+import functools
 import os
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -8,6 +10,9 @@ from airflow.sdk import DAG, Asset, Context, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from benchgate import images
+from benchgate_airflow.links import ReleaseLink
+from benchgate_airflow.releases.calendar import Calendar
+from benchgate_airflow.releases.freeze import freeze_release
 from benchgate_airflow.tasks import failing_on_bad_input, progress, text_field
 
 # An event's extra is a `benchgate.images.Image`.
@@ -34,35 +39,56 @@ def build_images_dag(
     **dag_arguments: Any,
 ) -> DAG:
     """`registry` and `connection` are the form's defaults; `docker_url` defaults to DOCKER_HOST."""
-    defaults: dict[str, Any] = {
-        "description": "Build, smoke-test and push the images that benchmarks run in.",
-        "tags": {"benchgate"},
-        "max_active_runs": 1,
-    }
-    with DAG(dag_id, params=_form(registry, connection), **defaults | dag_arguments) as dag:
+    registry = registry or os.environ.get("BENCHGATE_REGISTRY") or None
+    connection = connection or os.environ.get("BENCHGATE_REGISTRY_CONNECTION") or None
+    calendar = Calendar.read("freeze")
+    arguments = calendar.dag_arguments(
+        "Build, smoke-test and push images, or freeze a release's candidate.",
+        {"max_active_runs": 1} | dag_arguments,
+    )
+    release = calendar.field(
+        "Freeze this release: build what its file says, in place of the platforms below.", optional=True
+    )
+    with DAG(dag_id, params={"release": release, **_form(registry, connection)}, **arguments) as dag:
         for platform, asset in ASSETS.items():
-            task(task_id=platform, outlets=[asset])(_build)(platform, docker_url)
+            task(task_id=platform, outlets=[asset])(_build_platform)(platform, docker_url)
+        task(task_id="freeze")(_freeze)(docker_url).operator.operator_extra_links = (ReleaseLink("freeze"),)
     return dag
 
 
-def _build(platform: str, docker_url: str | None) -> None:
+def _build_platform(platform: str, docker_url: str | None) -> None:
     context = get_current_context()
     form = context["params"]
-    if platform not in form["platforms"]:
-        raise AirflowSkipException(f"{platform} was not chosen")
+    with failing_on_bad_input():
+        if platform not in form["platforms"] or Calendar.read("freeze").chosen(context):
+            raise AirflowSkipException(f"{platform} was not chosen")
+        arguments = {name.upper(): form[name] for name in ("base", "packages") if form[name]}
+        image = _build(docker_url, platform, arguments, "")
+    context["outlet_events"][ASSETS[platform]].extra = asdict(image)
 
+
+def _freeze(docker_url: str | None) -> None:
+    context = get_current_context()
+    with failing_on_bad_input():
+        path = Calendar.read("freeze").chosen(context)
+        if path is None:
+            raise AirflowSkipException("no release was chosen")
+        freeze_release(path, context, functools.partial(_build, docker_url))
+
+
+def _build(docker_url: str | None, platform: str, arguments: Mapping[str, str], suffix: str) -> images.Image:
     from airflow.providers.docker.hooks.docker import DockerHook
 
+    context = get_current_context()
+    form = context["params"]
     url = docker_url or os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
     engine = DockerHook(form["connection"], base_url=url, timeout=ENGINE_LIMIT_S).api_client
-    arguments = {name.upper(): form[name] for name in ("base", "packages") if form[name]}
-    with failing_on_bad_input():
-        image = images.build(engine, platform, arguments, form["network"], progress)
-        if form["registry"]:
-            tag = f"{context['dag_run'].run_after:%Y%m%d-%H%M%S}"
-            image = images.push(engine, image, form["registry"], tag, progress)
+    image = images.build(engine, platform, arguments, form["network"], progress)
+    if form["registry"]:
+        tag = f"{context['dag_run'].run_after:%Y%m%d-%H%M%S}{suffix}"
+        image = images.push(engine, image, form["registry"], tag, progress)
     progress(f"{image.name} is {image.reference}")
-    context["outlet_events"][ASSETS[platform]].extra = asdict(image)
+    return image
 
 
 def _form(registry: str | None, connection: str | None) -> dict[str, Param]:

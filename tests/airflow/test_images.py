@@ -21,7 +21,9 @@ def test_nightly_runs_in_the_image_that_build_images_pushed(airflow, docker, doc
     form = {"base": docker.image, "packages": NUMPY, "network": "host", "registry": docker.registry}
     build = airflow.trigger("images", connection="registry", **form)
     assert build.wait() == "success"
-    assert build.states() == {"cpu": "success", "cuda": "skipped", "rocm": "skipped", "windows": "skipped"}
+    assert build.states() == {"cpu": "success"} | dict.fromkeys(
+        ["cuda", "rocm", "windows", "freeze"], "skipped"
+    )
     assert f"Login into Docker Registry: {docker.registry}" in build.log("cpu")
     assert login["password"] not in airflow.all_logs()
     pushed = docker("inspect", "--format", "{{index .RepoDigests 0}}", "benchgate-cpu")

@@ -1,5 +1,6 @@
 """The whole of docker-compose.yaml on a private engine. It takes minutes, so it runs only when asked for."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -74,7 +75,7 @@ def stack(docker, tmp_path_factory):
 
 
 def test_a_viewer_reads_and_changes_nothing(stack):
-    with stack.login("vic") as viewer:
+    with contextlib.closing(stack.login("vic")) as viewer:
         assert viewer.get("/api/v2/dags").status_code == 200
         assert viewer.post("/api/v2/dags/nightly/dagRuns", json={"logical_date": None}).status_code == 403
     assert httpx.get(f"{stack.url}/api/v2/dags", trust_env=False).status_code == 401

@@ -31,13 +31,14 @@ class Airflow:
         self.dags = folder / "dags"
         shutil.copytree(bundled_dags(), self.dags)
         self.database = f"sqlite:///{self.home / 'benchgate.db'}"
+        # It is noon there, so no nightly run starts by the clock.
+        self.timezone = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"
         settings = {
             "BENCHGATE_HOME": str(self.home),
             "BENCHGATE_DB": self.database,
             "AIRFLOW__CORE__DAGS_FOLDER": str(self.dags),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, ROLES.items())),
-            # It is noon there, so no nightly run starts by the clock.
-            "AIRFLOW__CORE__DEFAULT_TIMEZONE": f"Etc/GMT{datetime.now(UTC).hour - 12:+}",
+            "AIRFLOW__CORE__DEFAULT_TIMEZONE": self.timezone,
             "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "2",
             "AIRFLOW__DAG_PROCESSOR__BUNDLE_REFRESH_CHECK_INTERVAL": "2",
             "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "15",

@@ -1,0 +1,50 @@
+"""The `release_signoff` DAG: compare with the baseline, clear what blocks, and ask every approver."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow.sdk import DAG, task
+from airflow.sdk.exceptions import AirflowFailException
+
+from benchgate_airflow.gating import RETRIES
+from benchgate_airflow.links import ReleaseLink, link_tasks
+from benchgate_airflow.releases.approval import ApproveOperator, ReviewOperator, current_status
+from benchgate_airflow.releases.calendar import Calendar
+from benchgate_airflow.releases.registering import register
+from benchgate_airflow.releases.rounds import RoundsOperator
+from benchgate_airflow.tasks import progress
+
+
+def release_signoff_dag(
+    dag_id: str = "release_signoff", *, user_ids: Mapping[str, str] | None = None, **dag_arguments: Any
+) -> DAG:
+    """`user_ids` gives Airflow's id for each name, where they differ. Other arguments go to `DAG`."""
+    calendar = Calendar.read("release")
+    arguments = calendar.dag_arguments(
+        "Compare a release with its baseline, and ask its approvers.",
+        # With `fail_fast`, one rejection withdraws the other approvers' requests.
+        {"default_args": RETRIES, "fail_fast": True} | dag_arguments,
+    )
+    form = {"release": calendar.field("What was measured before is not measured again.")}
+    with DAG(dag_id, params=form, **arguments) as dag:
+        release: Any = register("release")
+        asking: dict[str, Any] = {"release": release, "user_ids": dict(user_ids or {})}
+        measure = RoundsOperator(task_id="measure", release=release, stage="sign_off")
+        review = ReviewOperator(task_id="review", **asking)
+        approve = ApproveOperator.partial(
+            task_id="approve", map_index_template="{{ task.approver }}", **asking
+        ).expand(approver=review.output)
+        measure >> review
+        approve >> signed(release)
+    link_tasks(dag, ReleaseLink("register"))
+    return dag
+
+
+@task
+def signed(release: str) -> None:
+    """Only the store knows: a task that someone marked as a success has approved nothing."""
+    status = current_status(release)
+    if status.state != "signed":
+        awaited = ", ".join(status.awaited)
+        raise AirflowFailException(f"{release} is {status.state}, not signed. Not approved by: {awaited}")
+    progress(f"{release} is signed; its evidence is {status.evidence_hash}")
