@@ -56,35 +56,22 @@ def nightly_baseline(
 ) -> NightlyBaseline:
     plan = _Plan(store.jobs(run.id))
     decisions = standing_decisions(store)
-    pinned_runs: list[Run] = []
-    left_out: set[Slot] = set()
-    unrelated = False
-    if pinned:
-        hosts = {base.id: host_names(base, run) for base in pinned.runs}
-        planned, dropped = keeping(pinned.runs, lambda base, r: plan.owes(r, hosts[base.id][r.host]))
-        unrelated = not any(base.results for base in planned)
-        left_out = {(r.host, r.case, r.provider) for r in dropped}
-        since = [
-            d for d in decisions if d.action == "accept" and pinned.pinned_at and d.time >= pinned.pinned_at
-        ]
-        pinned_runs = keeping(planned, lambda _, r: not any(_covers(d, r) for d in since))[0]
-    taken = {slot(result) for base in pinned_runs for result in base.results if result.status == "ok"}
-
+    pin = _PinnedPart.of(pinned, run, plan, decisions) if pinned else _PinnedPart([], set(), set(), False)
     earlier = history[history["run"] != run.id]
     labels = run_labels(earlier)
     good_nights = _good_nights(store, labels, decisions)
     chosen: dict[int, set[tuple[str, str, str]]] = defaultdict(set)
-    last = max(labels, default=None)
+    left_out, last = set(pin.left_out), max(labels, default=None)
     for series in split(earlier, labels, decisions):
         who = series.identity
         if not plan.has(who, who.host):
             if last in series.run_index[-1:]:
                 left_out.add((who.host, who.case, who.provider))
-        elif slot(who) not in taken:
+        elif slot(who) not in pin.slots:
             for index in good_nights(series):
                 chosen[index].add((who.series, who.host, who.device))
     nights = [_only(store.load_run(labels[index]), chosen[index], plan) for index in sorted(chosen)]
-    return NightlyBaseline(_merged([*pinned_runs, *nights]), len(left_out), unrelated)
+    return NightlyBaseline(_merged([*pin.runs, *nights]), len(left_out), pin.unrelated)
 
 
 class _Plan:
@@ -110,6 +97,27 @@ class _Plan:
         else:
             listed = job.devices == "auto" or result.device.startswith(job.devices)
         return listed or not result.device
+
+
+@dataclass(frozen=True)
+class _PinnedPart:
+    """What of a named baseline is planned tonight, and has not been replaced by an accepted level since."""
+
+    runs: list[Run]
+    slots: set[Slot]
+    left_out: set[Slot]
+    unrelated: bool
+
+    @classmethod
+    def of(cls, pinned: Baseline, run: Run, plan: _Plan, decisions: Sequence[Decision]) -> "_PinnedPart":
+        hosts = {base.id: host_names(base, run) for base in pinned.runs}
+        planned, dropped = keeping(pinned.runs, lambda base, r: plan.owes(r, hosts[base.id][r.host]))
+        at = pinned.pinned_at
+        since = [d for d in decisions if d.action == "accept" and at and d.time >= at]
+        runs = keeping(planned, lambda _, r: not any(_covers(d, r) for d in since))[0]
+        slots = {(hosts[b.id][r.host], *slot(r)[1:]) for b in runs for r in b.results if r.status == "ok"}
+        left_out: set[Slot] = {(r.host, r.case, r.provider) for r in dropped}
+        return cls(runs, slots, left_out, unrelated=not any(base.results for base in planned))
 
 
 def _covers(decision: Decision, result: Result) -> bool:

@@ -31,7 +31,7 @@ class Mailbox:
         self.offered = 0
         self.messages = []
 
-    async def handle_DATA(self, server, session, envelope):  # noqa: N802
+    async def handle_DATA(self, server, session, envelope):
         self.offered += 1
         if self.offered == 1:
             return "451 try again later"
@@ -43,7 +43,7 @@ class Mailbox:
 def mailbox(airflow):
     server = Controller(Mailbox(), hostname="127.0.0.1", port=free_port(), ready_timeout=60)
     server.start()
-    extra = json.dumps({"disable_tls": True, "disable_ssl": True})
+    extra = json.dumps({"disable_tls": True, "disable_ssl": True, "retry_limit": 0})
     address = {"host": "127.0.0.1", "port": server.port}
     airflow.api("POST", "connections", connection_id="mail", conn_type="smtp", extra=extra, **address)
     yield server.handler

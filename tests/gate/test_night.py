@@ -205,3 +205,10 @@ def test_the_verdict_that_is_kept_stays_small(nights):
     nights.play(**cases)
     [table] = Judgement.load(nights.store, "latest").pages[0].tables
     assert (table.title, len(table.rows)) == ("Same (310): the first 300", 300)
+
+
+def test_a_pin_from_a_host_of_another_name_is_not_diluted_by_history(nights):
+    nights.play({"laptop": WELL}, scheduled=False)
+    for _ in range(3):
+        nights.play(a=110, b=100)
+    assert nights.play(a=110, b=100, baseline="night1") == "fail"

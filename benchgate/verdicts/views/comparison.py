@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
+from benchgate.model import Run
 from benchgate.report import text
 from benchgate.verdicts.cases import ORDER, CaseVerdict
 from benchgate.verdicts.comparison import Comparison
 from benchgate.verdicts.views.page import Page, Table, run_json, run_text
 from benchgate.verdicts.wording import from_to, percent, what, where
 
+NAMED_BASELINES = 5
 _FIELDS = [field.name for field in fields(CaseVerdict)]
 _TITLES = {
     "incorrect": "Incorrect",
@@ -61,10 +63,16 @@ def as_page(comparison: Comparison) -> Page:
     notes = [
         *comparison.notes,
         f"Candidate: {run_text(comparison.candidate)}",
-        *(f"Baseline: {run_text(run)}" for run in comparison.base),
+        *_baselines(comparison.base),
         f"Tolerance {limits.tolerance}, ceiling {limits.ceiling}{overrides}.",
     ]
     return Page("Comparison", comparison.verdict, ", ".join(counts), tables, notes)
+
+
+def _baselines(runs: Sequence[Run]) -> list[str]:
+    if len(runs) <= NAMED_BASELINES:
+        return [f"Baseline: {run_text(run)}" for run in runs]
+    return [f"Baseline: {len(runs):,} runs, from {run_text(runs[0])} to {run_text(runs[-1])}"]
 
 
 def _counts(comparison: Comparison) -> dict[str, int]:
