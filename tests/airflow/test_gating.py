@@ -8,7 +8,7 @@ from aiosmtpd.controller import Controller
 
 from tests.support.airflow import eventually
 from tests.support.cli import benchgate
-from tests.support.scripted import Scripted
+from tests.support.dictated import Scripted
 from tests.support.sshd import free_port
 
 pytestmark = pytest.mark.airflow

@@ -6,8 +6,8 @@ import pytest
 
 from benchgate.store import Store
 from tests.support.cli import BENCHGATE, benchgate
+from tests.support.dictated import Scripted, verdicts
 from tests.support.fleet import wait_for, write_hosts
-from tests.support.scripted import Scripted, verdicts
 
 # Sleeps for as long as its image or its environment says.
 NAP = """

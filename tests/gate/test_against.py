@@ -12,8 +12,8 @@ from benchgate.store import Store, StoredJob
 from benchgate.verdicts.comparison import compare
 from benchgate_runner.protocol import Case, Job
 from tests.support.cli import benchgate
+from tests.support.dictated import Scripted, verdicts
 from tests.support.fleet import wait_for
-from tests.support.scripted import Scripted, verdicts
 
 WILD = "85 115 88 112"
 

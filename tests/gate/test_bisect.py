@@ -11,7 +11,7 @@ from benchgate.model import Result, Run
 from benchgate.verdicts.comparison import compare
 from benchgate.verdicts.tolerances import DEFAULT
 from tests.support.cli import benchgate
-from tests.support.scripted import Scripted
+from tests.support.dictated import Scripted
 
 FAST, SLOW, SLOWER = ((level, level + 0.1, level - 0.1) for level in (100, 106, 150))
 # Its bound is within the usual ceiling, but not within half of SLOW's loss.
