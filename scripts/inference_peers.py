@@ -2,7 +2,7 @@
 
     PYTHONPATH=benchmarks python scripts/inference_peers.py onnxruntime|tensorrt CACHE [MODEL...]
 
-It needs only the runner and the provider. All times are medians in microseconds, at batch 32 in fp16.
+It needs only the runner and the provider. All times are medians in microseconds, in fp16.
 """
 
 import argparse
@@ -33,7 +33,8 @@ def onnxruntime_loops(inputs: Inputs, model: Model, settings: Settings) -> Loops
     graph, options = model.graph("fp16"), ort.SessionOptions()
     options.add_free_dimension_override_by_name("batch", settings.batch)
     options.add_free_dimension_override_by_name("sequence", settings.sequence)
-    tuning = {"prefer_nhwc": "1", "enable_cuda_graph": "0" if model.name == "lstm" else "1"}
+    captured = "0" if model.name == "lstm" else "1"
+    tuning = {"prefer_nhwc": "1", "fuse_conv_bias": "1", "enable_cuda_graph": captured}
     tuned = ort.InferenceSession(graph, options, [("CUDAExecutionProvider", tuning)])
     binding = tuned.io_binding()
     for name, array in model.feeds.items():
@@ -95,18 +96,23 @@ def main() -> None:
     parser.add_argument("provider", choices=["onnxruntime", "tensorrt"])
     parser.add_argument("cache", type=Path)
     parser.add_argument("models", nargs="*", default=list(zoo.MODELS))
+    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--tactic-sources", default="")
     arguments = parser.parse_args()
     device = devices.find_gpus()[0]
     devices.bind(device, None)
     print(device.model, arguments.provider)
     for name in arguments.models:
         inputs = Inputs(device, 0, {}, arguments.cache)
+        settings = Settings(
+            arguments.provider, name, arguments.batch, "fp16", tactic_sources=arguments.tactic_sources
+        )
         with inputs.cleanup:
-            us = compare(inputs, Settings(arguments.provider, name, 32, "fp16"))
-        line = f"{name:10} time {us['time']:.0f}, minimal loop {us['loop']:.0f} ({us['time'] / us['loop'] - 1:+.1%})"
-        line += f", latency {us['latency']:.0f}"
+            us = compare(inputs, settings)
+        ours, latency, loop = us["time"], us["latency"], us["loop"]
+        line = f"{name:10} time {ours:.0f}, loop {loop:.0f} ({ours / loop - 1:+.1%}), latency {latency:.0f}"
         if plain := us.get("plain"):
-            line += f", session.run {plain:.0f} ({plain / us['time']:.2f}× time, {plain / us['latency']:.2f}× latency)"
+            line += f", session.run {plain:.0f} ({plain / ours:.2f}× time, {plain / latency:.2f}× latency)"
         print(line, flush=True)
 
 

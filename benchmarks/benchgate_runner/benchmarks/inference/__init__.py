@@ -42,6 +42,7 @@ def _taking_settings(function: Function) -> Function:
     precision=Levels(core=["fp16"], comprehensive=["fp32", "fp16", "int8"], cpu=["fp32"]),
     files=["model", "data", "reference", "calibration", "library"],
     where=_taking_settings(lambda **given: Settings(**given).makes_sense()),
+    alone=True,
 )
 @_taking_settings
 def inference(inputs: Inputs, **given: Any) -> Workload:

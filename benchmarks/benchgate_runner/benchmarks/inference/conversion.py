@@ -19,6 +19,7 @@ from benchgate_runner.errors import Unsupported
 _QUANTIZED_OPERATORS = ["Conv", "Gemm", "MatMul"]
 # The first opsets with scales for each channel, and with fp8.
 _PER_CHANNEL_OPSET, _FP8_OPSET = 13, 19
+_FP8_IR_VERSION = 9
 _INT8_MAX, _FP8_MAX = 127, 448
 
 
@@ -101,6 +102,7 @@ def quantized(graph: Graph, precision: str, batches: Sequence[Arrays]) -> bytes:
         raise Unsupported("the model has no convolution or matrix product to quantise")
     if precision == "fp8":
         _rescale_to_fp8(model.graph)
+        model.ir_version = max(model.ir_version, _FP8_IR_VERSION)
     return bytes(model.SerializeToString())
 
 

@@ -113,8 +113,8 @@ def _nvidia_providers(
     # Turning TF32 off bars tensor cores from every convolution, those in fp16 too.
     plain = {**stream, "use_tf32": str(int(settings.precision != "fp32"))}
     if backend == _CUDA:
-        # Channels last is what tensor cores want, and plain fp32 does not use them.
-        layout = {"prefer_nhwc": str(int(settings.precision != "fp32"))}
+        # Channels last and fused biases are for tensor cores, which plain fp32 does not use.
+        layout = dict.fromkeys(["prefer_nhwc", "fuse_conv_bias"], str(int(settings.precision != "fp32")))
         return [(_CUDA, {**plain, **layout, "enable_cuda_graph": str(int(captured)), **own})]
     flags = {
         "trt_fp16_enable": settings.precision in ("fp16", "int8", "fp8"),

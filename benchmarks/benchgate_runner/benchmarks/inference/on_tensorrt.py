@@ -93,7 +93,7 @@ class _Execution:
             raise LOGGER.failure("run the engine")
 
     def _accept(self, name: str, array: Any) -> Any:
-        if self._engine.is_shape_inference_io(name):
+        if self._engine.get_tensor_location(name) == trt.TensorLocation.HOST:
             raise Unsupported(
                 f"the values of the input {name} decide shapes, so it cannot stay on the device"
             )
@@ -129,7 +129,7 @@ class _LayerClock(trt.IProfiler):  # type: ignore[misc]
 
 
 def _profile_layers(execution: _Execution) -> list[tuple[str, float]]:
-    """The slowest layers and their mean microseconds. Profiling slows a context, so this one is never timed."""
+    """The slowest layers and their mean microseconds. Profiling slows a context, so it gets its own."""
     execution.enqueue()
     clock = execution.context.profiler = _LayerClock()
     for _ in range(_PROFILED_RUNS):

@@ -12,7 +12,7 @@ from benchgate_runner.errors import Unsupported
 STRONGLY_TYPED = not hasattr(trt.BuilderFlag, "FP16")
 _FLAGS = {"fp16": ["FP16"], "bf16": ["BF16"], "int8": ["INT8", "FP16"], "fp8": ["FP8", "FP16"]}
 _TYPES = {"bf16": "BF16", "fp8": "FP8"}
-# 10 no longer uses these libraries unless asked. Leaving them out of 8.5 too spares installing cuDNN 8.
+# 10 no longer uses these libraries unless asked. 8.5 goes without them too, so that the two compare.
 _LIBRARY_TACTICS = ("CUBLAS", "CUBLAS_LT", "CUDNN")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import importlib
 import itertools
 import json
 import tempfile
@@ -11,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from tvm import relax, s_tir
+from tvm import driver, relax, s_tir
 from tvm.s_tir import meta_schedule
 from tvm.s_tir.meta_schedule import relax_integration
 
@@ -21,12 +22,13 @@ from benchgate_runner.benchmarks.inference.settings import Settings, parse_track
 _FILES = ("database_workload.json", "database_tuning_record.json")
 # What the database holds as the time of a trial that failed.
 _FAILED_S = 1e9
-_ROUND_TRIALS = 32
-_TRIAL_TIMEOUT_S = 60
+# Each round starts new worker processes, so a very short one would be mostly that.
+_FEWEST_IN_ROUND, _MOST_IN_ROUND = 8, 32
+_TRIAL_TIMEOUT_S = 180
 
 
 def tune(module: Any, target: Any, settings: Settings) -> bytes:
-    """Give each kernel a round of trials in turn, the heaviest first, until the trials or the time run out."""
+    """Give each kernel a round of trials in turn, the heaviest first, until trials or time run out."""
     deadline = time.monotonic() + settings.tuning_s
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -36,12 +38,12 @@ def tune(module: Any, target: Any, settings: Settings) -> bytes:
         shared = {
             "work_dir": str(folder),
             "runner": runner,
-            "builder": meta_schedule.builder.LocalBuilder(timeout_sec=_TRIAL_TIMEOUT_S),
+            "builder": _builder(),
             "database": open_database(folder, b""),
             "cost_model": meta_schedule.cost_model.XGBModel(),
         }
         tasks = _tasks(module, target, folder, settings.trials)
-        each = max(1, min(settings.trials // max(len(tasks), 1), _ROUND_TRIALS))
+        each = max(_FEWEST_IN_ROUND, min(settings.trials // max(len(tasks), 1), _MOST_IN_ROUND))
         for done, task in zip(range(0, settings.trials, each), itertools.cycle(tasks)):
             if done and time.monotonic() > deadline:
                 break
@@ -59,6 +61,17 @@ def tune(module: Any, target: Any, settings: Settings) -> bytes:
     if not count(records):
         raise RuntimeError("no tuning trial succeeded; the device's log says why")
     return records
+
+
+def _builder() -> Any:
+    """TVM's own build function first parses every tensor intrinsic, which takes longer than the build."""
+    return meta_schedule.builder.LocalBuilder(
+        timeout_sec=_TRIAL_TIMEOUT_S,
+        # A lambda is sent to the workers whole; they could not import this module from the runner's zip.
+        f_build=lambda kernel, target, _: driver.build(
+            s_tir.transform.RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(kernel), target=target
+        ),
+    )
 
 
 def _tasks(module: Any, target: Any, folder: Path, trials: int) -> list[Any]:
@@ -101,6 +114,9 @@ def _pool_runner(tracker: str) -> Any:
 
 
 def open_database(folder: Path, records: bytes) -> Any:
+    if records:
+        # Their schedules may name tensor intrinsics, which this registers.
+        importlib.import_module("tvm.s_tir.tensor_intrin")
     for name, text in json.loads(records or "{}").items():
         (folder / name).write_text(text)
     return meta_schedule.database.JSONDatabase(work_dir=str(folder))
