@@ -100,7 +100,13 @@ class Ledger:
         for image, suite, run_id in legacy.runs if legacy else ():
             before, now = self.runs[run_id].hosts.get(cell.host), self.candidate[cell].record
             if (image, suite) == cell[1:] and before and now and not _swapped(before, now):
-                return before, by_key(self.plan.works[suite], self._by_host[run_id].get(cell.host, ()))
+                skipped = self.plan.targets[cell.host].skip_devices
+                results = [
+                    result
+                    for result in self._by_host[run_id].get(cell.host, ())
+                    if result.device.removeprefix("gpu") not in skipped and result.device_uuid not in skipped
+                ]
+                return before, by_key(self.plan.works[suite], results)
         return None, {}
 
     @cached_property

@@ -1,4 +1,4 @@
-"""A fleet whose jobs are answered from a script, to put faults before a release's real store and judgement."""
+"""A fleet whose jobs are answered from a script, to put faults before the real store and judgement."""
 
 import random
 
@@ -14,7 +14,7 @@ from tests.support.release import Project, day
 class ScriptedFleet:
     """`script(host, device, stack, case)` gives a launch's time or status, or None for 100 µs.
 
-    `trouble(host, stack)` gives `lost`, `fault` or nothing for a job; `versions(host, stack)` what it reports.
+    `trouble(host, stack)` gives `lost`, `fault` or nothing for a job; `versions(host, stack)` its versions.
     """
 
     def __init__(self, store, folder, *, hosts=3, gpus=2, coverage="all", candidate_side=None, **fields):
