@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from benchgate.store import Store
-from tests.support.dictated import ScriptedFleet
+from tests.support.scripted import ScriptedFleet
 
 
 @pytest.fixture

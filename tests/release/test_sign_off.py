@@ -8,8 +8,8 @@ from benchgate.release import signing, status
 from benchgate.release.errors import NotAllowedError, StaleEvidenceError
 from benchgate.release.steps import next_round
 from benchgate.verdicts.inputs import load_baseline
-from tests.support.dictated import ScriptedFleet, when
 from tests.support.release import day
+from tests.support.scripted import ScriptedFleet, when
 
 SLOWER = when(110, stack="rc1", case="scale")
 
