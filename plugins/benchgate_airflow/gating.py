@@ -33,9 +33,6 @@ def _settle(look: int, looks: int) -> list[dict[str, str]]:
     ti, params = context["ti"], context["params"]
     if (run_id := ti.xcom_pull(task_ids="plan", key="run_id")) is None:
         return []
-    until = look > 1 and ti.xcom_pull(task_ids="settle_1", key="until")
-    until = until or time.time() + params["budget"]
-    ti.xcom_push("until", until)
     with failing_on_bad_input(), Store.open() as store:
         if not params["baseline"] and not store.runs(limit=1, in_history=True):
             return []
@@ -43,7 +40,11 @@ def _settle(look: int, looks: int) -> list[dict[str, str]]:
         from benchgate.gate.night import Night
         from benchgate.verdicts.looks import Look
 
-        jobs = Night(store, run_id, params["baseline"]).plan_round(Look(look, looks), until - time.time())
+        night = Night(store, run_id, params["baseline"])
+        until = look > 1 and ti.xcom_pull(task_ids="settle_1", key="until")
+        until = until or time.time() + params["budget"]
+        ti.xcom_push("until", until)
+        jobs = night.plan_round(Look(look, looks), until - time.time())
     if jobs:
         progress(added_note(jobs))
     return [{"run": run_id, "job": job.id, "host": job.host} for job in jobs]

@@ -82,7 +82,7 @@ def test_a_regression_is_measured_again_fails_the_night_and_is_mailed_once(
 def test_the_terminal_summary_leads_with_what_got_worse(tmp_path):
     _, form = slower_than_last_night(tmp_path)
     command = [sys.executable, "-m", "benchgate_airflow", "nightly", form["suite"], "--hosts", form["hosts"]]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run([*command, "--budget", "600"], capture_output=True, text=True)
     assert done.returncode == 1, done.stderr
     assert done.stdout.startswith("FAIL: Comparison: 1 regressed, 1 same\n\nRegressed (1)")
     assert "Added 4 launches on 1 host, for two." in done.stdout
