@@ -60,6 +60,16 @@ def test_wrong_outputs_are_incorrect(run, cause):
         measured(run)
 
 
+def test_a_checksum_that_is_wrong_in_its_last_bit_is_incorrect():
+    with pytest.raises(Incorrect):
+        measured(lambda: np.array([2**62 + 1]), lambda: np.array([2**62]))
+
+
+def test_an_empty_output_does_not_pass_for_want_of_a_wrong_element():
+    with pytest.raises(Incorrect, match="no output"):
+        measured(lambda: np.empty(0), lambda: np.empty(0))
+
+
 def test_nan_does_not_match_nan():
     with pytest.raises(Incorrect):
         measured(lambda: with_one_changed(np.nan), lambda: with_one_changed(np.nan))

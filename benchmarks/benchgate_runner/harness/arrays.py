@@ -63,12 +63,14 @@ def largest_error(actual: Any, expected: Any) -> float:
     """The largest of |actual - expected| / (|expected| + RMS of expected); infinite if any is NaN."""
     library, actual, expected = _side_by_side(actual, expected)
     pieces = [(actual[i : i + _CHUNK], expected[i : i + _CHUNK]) for i in range(0, len(actual), _CHUNK)]
-    if actual.dtype == expected.dtype and all(bool((a == e).all()) for a, e in pieces):
+    same_type = actual.dtype == expected.dtype
+    if same_type and all(bool((a == e).all()) for a, e in pieces):
         return 0.0
     with np.errstate(all="ignore"):
         finite = (library.nan_to_num(abs(_widened(e)), posinf=0.0) for _, e in pieces)
         rms = math.sqrt(sum(float(library.linalg.norm(piece)) ** 2 for piece in finite) / max(len(actual), 1))
-        worst = 0.0
+        # They differ, though 64-bit integers may do so in bits that widening to a float rounds away.
+        worst = sys.float_info.min if same_type else 0.0
         for piece in pieces:
             a, e = map(_widened, piece)
             error = float(library.where(a == e, 0.0, abs(a - e) / (abs(e) + rms)).max())

@@ -45,7 +45,7 @@ class Checker:
 
     def _compare(self, output: Any) -> float:
         actual = arrays.leaves(output)
-        if not actual or any(array is None for array in actual.values()):
+        if not actual or not self.output_bytes or any(array is None for array in actual.values()):
             raise Incorrect("the workload returned no output to check")
         if set(actual) != set(self._expected):
             raise Incorrect(f"got {', '.join(actual)}, but the reference has {', '.join(self._expected)}")
