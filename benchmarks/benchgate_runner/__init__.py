@@ -3,6 +3,7 @@
 from benchgate_runner.definition import Levels, benchmark
 from benchgate_runner.errors import Unsupported
 from benchgate_runner.inputs import Inputs
+from benchgate_runner.protocol import Metric
 from benchgate_runner.workload import Workload, best_of
 
-__all__ = ["Inputs", "Levels", "Unsupported", "Workload", "benchmark", "best_of"]
+__all__ = ["Inputs", "Levels", "Metric", "Unsupported", "Workload", "benchmark", "best_of"]

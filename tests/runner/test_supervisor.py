@@ -19,8 +19,9 @@ def planted(inputs, fault):
     x = inputs.random_array(100)
     if fault == "segfault":
         ctypes.string_at(0)
-    if fault == "hang":
-        note(inputs, "hanging", f"{os.getpid()} {subprocess.Popen(['sleep', '600']).pid}")
+    if fault in ("hang", "hang apart"):
+        worker = subprocess.Popen(["sleep", "600"], start_new_session=fault == "hang apart")
+        note(inputs, "hanging", f"{os.getpid()} {worker.pid}")
         time.sleep(600)
     if fault == "memory":
         np.empty(2**60, np.uint8)
@@ -32,9 +33,21 @@ def planted(inputs, fault):
         import no_such_library
     if fault == "broken":
         import numpy.no_such_part
+    if fault == "lacking":
+        (inputs.cache / "half_installed.py").write_text("import its_dependency")
+        sys.path.append(str(inputs.cache))
+        import half_installed
     if fault == "declined":
         raise Unsupported("not on a Tuesday")
     return Workload(lambda: x + x + (fault == "wrong"), lambda: 2 * x)
+
+class Plan:
+    __str__ = lambda self: "plan 7"
+
+@benchmark(providers=["numpy"])
+def annotated(inputs):
+    loss = Metric("loss", "ratio", "lower", np.float32(0.5), gated=False)
+    return Workload(lambda: np.ones(3), lambda: np.ones(3), metrics=[loss], detail={"plan": Plan()})
 
 @benchmark(providers=["numpy"])
 def searched(inputs):
@@ -71,6 +84,7 @@ def test_a_fault_costs_its_own_case_only(tmp_path, start_method):
         "exit": ("error", "exited with status 0"),
         "absent": ("unsupported", "no_such_library is not installed"),
         "broken": ("error", "numpy.no_such_part"),
+        "lacking": ("error", "its_dependency"),
         "declined": ("unsupported", "not on a Tuesday"),
     }
     cases = [planted(fault, timeout_s=2 if fault == "hang" else 60) for fault in expected] + [planted("none")]
@@ -101,6 +115,11 @@ def test_a_case_that_must_be_alone_shares_no_process(tmp_path):
     assert len(set((tmp_path / "cache" / "pids").read_text().split())) == 3
 
 
+def test_a_benchmarks_own_types_reach_the_log_as_plain_values(tmp_path):
+    (result,) = JobFolder(tmp_path, [Case("annotated", "numpy")], PLUGIN).run().measured(0)
+    assert (result["metrics"][-1]["value"], result["detail"]["plan"]) == (0.5, "plan 7")
+
+
 def test_only_the_first_launch_searches(tmp_path):
     folder = JobFolder(tmp_path, [Case("searched", "numpy")], PLUGIN, launches=(0, 1)).run()
     assert [result["detail"]["search"]["winner"] for result in folder.measured(0)] == ["fast", "fast"]
@@ -110,7 +129,7 @@ def test_only_the_first_launch_searches(tmp_path):
 @pytest.mark.parametrize("how", ["file", "signal", "deadline"])
 def test_a_stop_keeps_finished_results_and_leaves_no_process(tmp_path, how):
     deadline_s = 5 if how == "deadline" else 600
-    folder = JobFolder(tmp_path, [planted("none"), planted("hang")], PLUGIN, deadline_s=deadline_s)
+    folder = JobFolder(tmp_path, [planted("none"), planted("hang apart")], PLUGIN, deadline_s=deadline_s)
     runner = folder.start()
     pids = hanging_pids(tmp_path)
     if how == "file":

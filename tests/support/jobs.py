@@ -11,7 +11,7 @@ from benchgate_runner.protocol import EVENTS_FILE, JOB_FILE, Job
 PLUGIN_HEADER = """
 import ctypes, os, subprocess, sys, time
 import numpy as np
-from benchgate_runner import Unsupported, Workload, benchmark, best_of
+from benchgate_runner import Metric, Unsupported, Workload, benchmark, best_of
 """
 
 

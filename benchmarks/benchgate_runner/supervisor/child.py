@@ -49,8 +49,11 @@ class Child:
 
     def kill(self) -> None:
         if sys.platform != "win32":
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            # Launchers such as torchrun put their workers in sessions of their own.
+            workers = _descendants(self._process.pid) if self._process.is_alive() else []
+            for target in (-self._process.pid, *workers):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(target, signal.SIGKILL)
         self._process.kill()
         # A process stuck in the driver cannot be killed, and must not hold up the job's end.
         self._process.join(5)
@@ -65,6 +68,16 @@ def ending(code: int | None) -> str:
     name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
     cause = "most often for want of memory" if name == "SIGKILL" else signal.strsignal(-code)
     return f"was killed by {name} ({cause})"
+
+
+def _descendants(pid: int) -> list[int]:
+    """As far as /proc lists them."""
+    children: list[int] = []
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                children += map(int, (thread / "children").read_text().split())
+    return [found for child in children for found in (child, *_descendants(child))]
 
 
 def _main(body: Callable[..., None], pipe: Connection, arguments: Any, log: Path) -> None:

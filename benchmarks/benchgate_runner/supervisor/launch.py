@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import gc
+import json
 import sys
 import time
 import traceback
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -20,7 +23,7 @@ from benchgate_runner.harness.measure import measure
 from benchgate_runner.host import devices
 from benchgate_runner.host.sensors import Sensor, open_sensor
 from benchgate_runner.inputs import Inputs
-from benchgate_runner.protocol import Case, Device, Job, Measured, Status
+from benchgate_runner.protocol import Case, Device, Job, Measured, Metric, Status
 from benchgate_runner.workload import Workload
 
 # Sent before timing by a launch that measures together with others. It then waits for an answer.
@@ -103,9 +106,10 @@ class _Launch:
             if sensor:
                 readings["before"] = sensor.read_clocks()
 
-        with inputs.cleanup:
+        definition = self._definition(case)
+        with inputs.cleanup, _absent_packages_unsupported(definition):
             arguments = {**case.params, "inputs": inputs, "provider": case.provider}
-            workload = call_with(self._definition(case).function, arguments)
+            workload = call_with(definition.function, arguments)
             if not isinstance(workload, Workload):
                 raise TypeError(f"{case.benchmark} returned {type(workload).__name__}, not a Workload")
             measured = measure(
@@ -115,6 +119,10 @@ class _Launch:
                 earlier_winner=earlier_winner,
                 before_timing=before_timing,
             )
+            if case.provider == "numpy" and measured.timer == "events":
+                raise Unmeasurable(
+                    "the GPU's events cannot time NumPy: use the host timer, or `devices: cpu`"
+                )
             if sensor:
                 readings["after"] = sensor.read_clocks()
                 self._refuse_company(sensor)
@@ -125,7 +133,9 @@ class _Launch:
         if throttled := sorted({reason for reading in readings.values() for reason in reading.throttled}):
             measured.detail["throttled"] = throttled
         measured.detail["wall_s"] = round(time.perf_counter() - started, 4)
-        return vars(measured)
+        # The supervisor must not load a benchmark's own types, nor fail on what the log cannot hold.
+        detail = json.loads(json.dumps(measured.detail, default=str))
+        return vars(measured) | {"detail": detail, "metrics": tuple(map(_plain, measured.metrics))}
 
     def _refuse_company(self, sensor: Sensor) -> None:
         # Measuring together, the launch on a neighbouring GPU may have opened this one as its peer.
@@ -139,14 +149,30 @@ def _judge(error: Exception) -> tuple[Status, str]:
         return "unsupported", describe(error)
     if isinstance(error, Incorrect):
         return "incorrect", describe(error)
-    # An absent package is a choice; a part missing from one that is there is a broken installation.
-    if isinstance(error, ModuleNotFoundError) and error.name and _is_absent(error.name):
-        return "unsupported", f"the Python package {error.name} is not installed"
     return "error", describe(error)
 
 
-def _is_absent(module: str) -> bool:
-    return "." not in module or module == "cuda.bindings"
+@contextmanager
+def _absent_packages_unsupported(definition: Benchmark) -> Iterator[None]:
+    """An absent package is a choice. One that lacks a part, or a dependency, is a broken installation."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        loading = {
+            frame.f_globals.get("__name__", "").partition(".")[0]
+            for frame, _ in traceback.walk_tb(error.__traceback__)
+            if frame.f_code.co_name == "<module>"
+        }
+        own = {"benchgate_runner", definition.function.__module__.partition(".")[0]}
+        if not error.name or ("." in error.name and error.name != "cuda.bindings") or loading - own:
+            raise
+        raise Unsupported(f"the Python package {error.name} is not installed") from None
+
+
+def _plain(metric: Metric) -> Metric:
+    """With Python's own numbers in place of NumPy's or PyTorch's."""
+    limit = None if metric.limit is None else float(metric.limit)
+    return replace(metric, value=float(metric.value), samples=tuple(map(float, metric.samples)), limit=limit)
 
 
 def _release_memory() -> None:
