@@ -1,4 +1,4 @@
-"""The ways in which a case ends without a number."""
+"""The ways in which a case, or a whole job, ends without a number."""
 
 from __future__ import annotations
 
@@ -13,6 +13,10 @@ class Incorrect(Exception):
 
 class Unmeasurable(Exception):
     """The work ran, but its time cannot be believed."""
+
+
+class NoDevice(Exception):
+    """The devices that a job wants are not there."""
 
 
 def describe(error: BaseException) -> str:

@@ -4,10 +4,13 @@ import os
 import subprocess
 import sys
 import uuid
+from unittest import mock
 
+import pynvml
 import pytest
 
-from benchgate_runner.host import devices, locks, system
+from benchgate_runner.errors import NoDevice
+from benchgate_runner.host import devices, locks, nvidia, system
 from benchgate_runner.protocol import Case, Device, Job, Options
 from tests.support.jobs import JobFolder, eventually
 
@@ -71,6 +74,14 @@ def test_every_gpu_is_measured(tmp_path, uuids, together):
         assert result["detail"].get("throttled") == (["power cap"] if result["device"] == "gpu1" else None)
 
 
+def test_numpy_gets_no_time_from_a_gpus_events(tmp_path, uuids):
+    case = Case("waits", "numpy", options=Options(timer="events", max_samples=5))
+    host = gpus({uuids[0]: {}}) + "timers.HostTimer.name = 'events'"
+    (result,) = JobFolder(tmp_path, [case], PLUGIN, devices="gpu").run(host).measured(0)
+    assert result["status"] == "error"
+    assert "cannot time NumPy" in result["reason"]
+
+
 def test_a_second_job_waits_for_the_gpu_until_its_holder_dies(tmp_path, uuids):
     host = gpus({uuids[0]: {}})
     first, second = job(tmp_path, until=tmp_path / "never", id="first"), job(tmp_path, id="second")
@@ -112,15 +123,16 @@ def test_xid_and_uncorrected_ecc_errors_are_faults_once_each(tmp_path, uuids):
     ]
 
 
-def test_a_card_without_a_driver_is_not_measured_as_a_cpu(tmp_path, monkeypatch):
+@pytest.mark.parametrize("identity", ["0x10de 0x030200 0x2330", "0x1002 0x038000 0x740c"])
+def test_a_card_without_a_driver_is_not_measured_as_a_cpu(tmp_path, monkeypatch, identity):
     card = tmp_path / "0000:3b:00.0"
     card.mkdir()
-    (card / "vendor").write_text("0x10de\n")
-    (card / "class").write_text("0x030200\n")
+    for name, value in zip(("vendor", "class", "device"), identity.split(), strict=True):
+        (card / name).write_text(f"{value}\n")
     monkeypatch.setattr(system, "PCI", tmp_path)
     monkeypatch.setattr(devices.nvidia, "find_devices", list)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    with pytest.raises(devices.NoDevice, match="0000:3b:00"):
+    with pytest.raises(NoDevice, match="0000:3b:00"):
         devices.select(Job("job", ()))
     assert devices.select(Job("job", (), devices="cpu"))[0].kind == "cpu"
 
@@ -140,10 +152,43 @@ def test_gpus_are_chosen_by_index_or_uuid(monkeypatch, fields, expected):
         devices, "find_gpus", lambda: [Device(f"gpu{i}", "gpu", "", f"GPU-{i}") for i in range(3)]
     )
     if isinstance(expected, str):
-        with pytest.raises(devices.NoDevice, match=expected):
+        with pytest.raises(NoDevice, match=expected):
             devices.select(Job("job", (), **fields))
     else:
         assert [device.name for device in devices.select(Job("job", (), **fields))] == expected
+
+
+@pytest.mark.parametrize(
+    ("host", "cause"),
+    [
+        ("sys.modules['amdsmi'] = types.SimpleNamespace(amdsmi_init=list)", "ROCm 6.4"),
+        ("amd.find_devices = lambda: 1 / 0", "could not be read: ZeroDivisionError"),
+    ],
+)
+def test_a_library_that_cannot_list_the_gpus_fails_the_job_with_the_cause(tmp_path, host, cause):
+    prelude = "import sys, types; from benchgate_runner.host import amd, nvidia; nvidia.find_devices = list"
+    ending, reason = job(tmp_path).run(f"{prelude}; {host}").ending
+    assert ending == "failed"
+    assert cause in reason
+
+
+@pytest.mark.parametrize(
+    ("clocks", "milliwatts", "expected"),
+    [
+        ((2619, 1980), 700_000, {}),
+        ((2619, 1410), 700_000, {"application_clocks": "2619,1410"}),
+        (pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED), 500_000, {"power_limit_w": 500}),
+    ],
+)
+def test_changed_clocks_or_power_start_a_series_of_their_own(monkeypatch, clocks, milliwatts, expected):
+    nvml = mock.MagicMock(spec=pynvml, NVMLError=pynvml.NVMLError)
+    nvml.nvmlDeviceGetApplicationsClock.side_effect = clocks
+    nvml.nvmlDeviceGetDefaultApplicationsClock.side_effect = (2619, 1980)
+    nvml.nvmlDeviceGetEnforcedPowerLimit.return_value = milliwatts
+    nvml.nvmlDeviceGetPowerManagementDefaultLimit.return_value = 700_000
+    monkeypatch.setattr(nvidia, "_nvml", lambda: nvml)
+    device = Device("gpu0", "gpu", "H100", "GPU-0", nvidia._nvml_properties("GPU-0"))
+    assert nvidia.NvmlSensor(device).conditions() == expected
 
 
 def test_cpu_lists_are_read_as_the_kernel_writes_them():

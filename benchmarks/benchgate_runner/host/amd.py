@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from benchgate_runner.errors import NoDevice
 from benchgate_runner.host.sensors import readable
 from benchgate_runner.protocol import Device, Scalar, Telemetry
 
@@ -14,6 +15,8 @@ def find_devices() -> list[Device]:
         smi = _amdsmi()
     except Exception:
         return []
+    if not hasattr(smi, "amdsmi_get_gpu_enumeration_info"):
+        raise NoDevice("this amdsmi cannot tell which GPU is which to HIP; it needs ROCm 6.4 or newer")
     return [
         Device(
             name=f"gpu{index}",

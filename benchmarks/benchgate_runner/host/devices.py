@@ -7,13 +7,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from benchgate_runner.errors import NoDevice
 from benchgate_runner.gpu import driver
 from benchgate_runner.host import amd, nvidia, system
 from benchgate_runner.protocol import Device, Job
-
-
-class NoDevice(Exception):
-    """The devices that a job wants are not there."""
 
 
 def find_gpus() -> list[Device]:
@@ -26,7 +23,8 @@ def find_gpus() -> list[Device]:
     if not gpus and not hidden and (cards := system.compute_cards()):
         raise NoDevice(
             f"there is a GPU at PCI address {cards[0]}, but no driver library finds it. Load its driver and "
-            "give the container its GPUs, or set `devices: cpu` for this host to measure the CPU"
+            "give the container its GPUs (an AMD GPU also needs the Python package amdsmi), "
+            "or set `devices: cpu` for this host to measure the CPU"
         )
     return gpus
 

@@ -90,6 +90,7 @@ def _nvml_properties(gpu_uuid: str) -> dict[str, Any]:
         "vbios": lambda: nvml.nvmlDeviceGetVbiosVersion(handle),
         "max_sm_mhz": lambda: nvml.nvmlDeviceGetMaxClockInfo(handle, nvml.NVML_CLOCK_SM),
         "power_limit_w": lambda: nvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1e3,
+        "application_clocks": lambda: _application_clocks(nvml, handle),
         "ecc": lambda: bool(nvml.nvmlDeviceGetEccMode(handle)[0]),
         "persistence": lambda: bool(nvml.nvmlDeviceGetPersistenceMode(handle)),
         "pcie_generation": lambda: nvml.nvmlDeviceGetMaxPcieLinkGeneration(handle),
@@ -102,7 +103,16 @@ def _nvml_properties(gpu_uuid: str) -> dict[str, Any]:
             * nvml.nvmlDeviceGetMaxPcieLinkWidth(handle),
             1,
         )
-    return readable(getters, (nvml.NVMLError, KeyError))
+    return readable(getters, (nvml.NVMLError, KeyError, AttributeError))
+
+
+def _application_clocks(nvml: Any, handle: Any) -> str:
+    """As `nvidia-smi -ac` sets them. NVML has no call that reads back what `-lgc` has locked."""
+    now, default = (
+        [get(handle, clock) for clock in (nvml.NVML_CLOCK_MEM, nvml.NVML_CLOCK_GRAPHICS)]
+        for get in (nvml.nvmlDeviceGetApplicationsClock, nvml.nvmlDeviceGetDefaultApplicationsClock)
+    )
+    return "default" if now == default else f"{now[0]},{now[1]}"
 
 
 def _nvml() -> Any:
@@ -117,6 +127,7 @@ class NvmlSensor:
         self._name = device.name
         self._nvml = _nvml()
         self._handle = self._nvml.nvmlDeviceGetHandleByUUID(device.uuid)
+        self._clocks = device.properties.get("application_clocks", "default")
         self._events: Any = None
 
     def read_clocks(self) -> Telemetry:
@@ -152,12 +163,13 @@ class NvmlSensor:
         return reading
 
     def conditions(self) -> dict[str, Scalar]:
+        clocks = {} if self._clocks == "default" else {"application_clocks": self._clocks}
         try:
             limit = self._nvml.nvmlDeviceGetEnforcedPowerLimit(self._handle)
             default = self._nvml.nvmlDeviceGetPowerManagementDefaultLimit(self._handle)
         except self._nvml.NVMLError:
-            return {}
-        return {} if limit == default else {"power_limit_w": round(limit / 1e3)}
+            return clocks
+        return clocks if limit == default else clocks | {"power_limit_w": round(limit / 1e3)}
 
     def processes(self) -> list[str]:
         try:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from benchgate_runner.errors import NoDevice
 from benchgate_runner.host import amd, devices, libraries, nvidia, system
 from benchgate_runner.host.sensors import open_sensor
 from benchgate_runner.protocol import Device, Started
@@ -15,16 +16,17 @@ def survey(chosen: Sequence[Device]) -> Started:
     sections, gaps = system.describe()
     versions = libraries.versions()
     if chosen and chosen[0].kind == "gpu":
-        versions |= amd.versions() if chosen[0].properties["vendor"] == "AMD" else nvidia.versions()
+        vendor, library = (amd, "amdsmi") if chosen[0].properties["vendor"] == "AMD" else (nvidia, "NVML")
+        versions |= vendor.versions()
         if open_sensor(chosen[0]) is None:
-            gaps["telemetry"] = "NVML cannot be loaded: clocks, faults and other users of the GPU go unseen"
+            gaps["telemetry"] = f"{library} does not answer: clocks, faults and other users go unseen"
     return Started(tuple(chosen), versions, sections, gaps)
 
 
 def describe() -> dict[str, Any]:
     try:
         found, error = devices.find_gpus() or [devices.cpu()], ""
-    except devices.NoDevice as cause:
+    except NoDevice as cause:
         found, error = [], str(cause)
     processes = {device.name: sensor.processes() for device in found if (sensor := open_sensor(device))}
     return {**asdict(survey(found)), "processes": processes, "error": error}

@@ -24,6 +24,8 @@ _SYSCTLS = (
     "net/core/wmem_max",
 )
 _PCI_CLASSES = {"0x01": "storage", "0x02": "network", "0x03": "display", "0x12": "accelerator"}
+# The MI50 to MI250X, which call themselves display controllers.
+_OLDER_INSTINCTS = ("0x66a1", "0x738c", "0x738e", "0x7408", "0x740c", "0x740f")
 
 
 def describe() -> tuple[dict[str, Section], dict[str, str]]:
@@ -43,8 +45,12 @@ def cpu_model() -> str:
 
 def compute_cards() -> list[str]:
     """Addresses of NVIDIA's GPUs and AMD's accelerators. AMD's display chips are mostly part of a CPU."""
-    wanted = {("0x10de", "0x03"), ("0x1002", "0x12")}
-    return [d.name for d in sorted(PCI.glob("*")) if (_text(d / "vendor"), _text(d / "class")[:4]) in wanted]
+    wanted = {("0x10de", "0x03"), ("0x1002", "0x12"), *(("0x1002", device) for device in _OLDER_INSTINCTS)}
+    return [
+        card.name
+        for card in sorted(PCI.glob("*"))
+        if wanted & {(_text(card / "vendor"), k) for k in (_text(card / "class")[:4], _text(card / "device"))}
+    ]
 
 
 def _text(path: Path | str) -> str:

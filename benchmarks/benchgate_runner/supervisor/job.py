@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from benchgate_runner import catalog
-from benchgate_runner.errors import describe
+from benchgate_runner.errors import NoDevice, describe
 from benchgate_runner.host import devices, locks
 from benchgate_runner.host.survey import survey
 from benchgate_runner.protocol import EVENTS_FILE, JOB_FILE, Device, Finished, Job, Measured, Notice, Started
@@ -73,8 +73,11 @@ def _run(session: Session) -> None:
 def _survey(pipe: Connection, job: Job) -> None:
     try:
         pipe.send(survey(devices.select(job)))
-    except devices.NoDevice as error:
+    except NoDevice as error:
         pipe.send(str(error))
+    except Exception as error:
+        traceback.print_exc()
+        pipe.send(f"the host's devices could not be read: {describe(error)}")
 
 
 def _preload(job: Job) -> None:
