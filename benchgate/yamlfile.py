@@ -27,6 +27,8 @@ class FileModel(BaseModel):
         if data is None:
             return {}
         known = [field.alias or name for name, field in cls.model_fields.items()]
+        if isinstance(data, list | str):
+            raise ValueError(f"expected keys with values. Known keys: {', '.join(known)}.")
         for key in data if isinstance(data, dict) else ():
             if key not in known:
                 hint = suggest(str(key), known) or f" Known keys: {', '.join(known)}."
@@ -49,9 +51,16 @@ def validate(data: Any, model: type[Model], origin: str) -> Model:
         raise InputError(f"{origin}: {'; '.join(causes)}") from None
 
 
+def expand_home(path: str | Path) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(f"{path} starts with ~ and the name of an unknown user") from None
+
+
 def load_yaml(path: Path) -> Any:
     try:
-        with path.expanduser().open("rb") as file:
+        with expand_home(path).open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

@@ -1,16 +1,16 @@
 """The hosts file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator
 
 from benchgate.errors import InputError, suggest
 from benchgate.suites.schema import OneOrMany, builtin_suites
-from benchgate.yamlfile import FileModel, load_model
+from benchgate.yamlfile import FileModel, expand_home, load_model
 
 LOCAL = "local"
 _ADDRESS = re.compile(r"(?:(.+)@)?(?:\[([\w:.%]+)\]|(\w[\w.-]*))(?::(\d{1,5}))?")
@@ -37,7 +37,7 @@ Mount = Annotated[Line, _shaped(r"[/~][^:]*(:/[^:]*)?(:r[ow])?", "/PATH[:/PATH_I
 Variable = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
 Gpu = Annotated[
     str,
-    _shaped(r"\d+|(GPU|MIG)-[\w-]+", "a GPU's index or UUID"),
+    _shaped(r"\d+|(GPU|MIG|[0-9a-f]{8})-[\w-]+", "a GPU's index or UUID"),
     BeforeValidator(lambda value: value.removeprefix("gpu") if isinstance(value, str) else value),
 ]
 
@@ -97,10 +97,16 @@ class Group(FileModel):
     together: bool = False
     quarantine: Annotated[list[Quarantine], OneOrMany] = Field(default_factory=list)
 
-    @field_validator("devices", mode="before")
+    @field_validator("devices", mode="wrap")
     @classmethod
-    def _one_gpu(cls, value: Any) -> Any:
-        return value if isinstance(value, list | tuple) or value in ("auto", "gpu", "cpu") else [value]
+    def _kind_or_gpus(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        whole = isinstance(value, list | tuple) or value in ("auto", "gpu", "cpu")
+        try:
+            return validate(value if whole else [value])
+        except ValidationError:
+            raise ValueError(
+                "expected auto, gpu, cpu, or a list that gives each GPU's index or UUID"
+            ) from None
 
 
 class Host(Group):
@@ -179,7 +185,4 @@ def _anchored(host: Host, path: Path) -> Host:
     if host.is_local:
         paths["workdir"] = host.workdir
         paths["python"] = host.python if not host.image and "/" in (host.python or "") else None
-    try:
-        return host.model_copy(update={k: str(folder / Path(v).expanduser()) for k, v in paths.items() if v})
-    except RuntimeError:
-        raise InputError(f"{path}: a path starts with ~ and the name of an unknown user") from None
+    return host.model_copy(update={k: str(folder / expand_home(v)) for k, v in paths.items() if v})

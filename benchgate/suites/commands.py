@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from benchgate.errors import InputError, suggest
 from benchgate.suites.schema import Entry
+from benchgate.yamlfile import expand_home
 from benchgate_runner.commands import HOST_PLACEHOLDERS, placeholders
 from benchgate_runner.definition import Benchmark, Levels
 from benchgate_runner.protocol import Case, Command
@@ -56,7 +57,7 @@ def _runs_on_the_host(**_: Any) -> NoReturn:
 
 def attach(entry: Entry, folder: Path, planned: Iterable[_Planned]) -> list[_Planned]:
     """The cases with their command, and the files to send, whose paths count from the suite's folder."""
-    files = tuple((folder / Path(name).expanduser()).absolute() for name in entry.files)
+    files = tuple((folder / expand_home(name)).absolute() for name in entry.files)
     for file in files:
         if not file.is_file():
             raise InputError(f"{entry.name}: the file {file} does not exist")

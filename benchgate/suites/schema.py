@@ -1,5 +1,7 @@
 """The suite file."""
 
+import contextlib
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +9,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from benchgate.errors import InputError, suggest
 from benchgate.verdicts.tolerances import Tolerances
-from benchgate.yamlfile import FileModel, load_model
+from benchgate.yamlfile import FileModel, expand_home, load_model
 from benchgate_runner import catalog
 from benchgate_runner.definition import Benchmark, Level
 from benchgate_runner.protocol import Cache, Job, Timer
@@ -96,7 +98,7 @@ class Suite(FileModel):
         return self._path
 
     def plugin_files(self) -> list[Path]:
-        files = list(dict.fromkeys(self.path.parent / Path(name).expanduser() for name in self.plugins))
+        files = list(dict.fromkeys(self.path.parent / expand_home(name) for name in self.plugins))
         for file in files:
             if not file.is_file():
                 raise InputError(f"{self.path}: the plugin {file} does not exist")
@@ -110,8 +112,10 @@ def builtin_suites() -> list[str]:
 def load_suite(reference: str | Path) -> Suite:
     """A built-in suite by name, or a file."""
     known = builtin_suites()
-    path = BUILTIN_FOLDER / f"{reference}.yaml" if reference in known else Path(reference).expanduser()
+    path = BUILTIN_FOLDER / f"{reference}.yaml" if reference in known else expand_home(reference)
     if not path.exists():
+        if reference in catalog.builtin():
+            raise InputError(f"{reference} is a benchmark, not a suite; choose it with --include {reference}")
         neighbours = [str(other) for other in path.parent.glob("*.y*ml")]
         hint = suggest(str(reference), known + neighbours) or f" Built-in suites: {', '.join(known)}."
         raise InputError(f"{reference} is neither a file nor a built-in suite.{hint}")
@@ -123,6 +127,8 @@ def load_suite(reference: str | Path) -> Suite:
 
 def load_benchmarks(plugins: list[Path]) -> dict[str, Benchmark]:
     try:
-        return catalog.load(plugins)
+        # What a plugin prints must not get into `--json`.
+        with contextlib.redirect_stdout(sys.stderr):
+            return catalog.load(plugins)
     except catalog.CatalogError as error:
         raise InputError(str(error)) from None

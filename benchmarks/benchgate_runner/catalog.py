@@ -51,7 +51,7 @@ def _extensions(files: Iterable[Path]) -> Iterator[tuple[str, ModuleType]]:
         for file in files:
             origin = file.name
             yield origin, _import_file(file)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise CatalogError(f"{origin} could not be loaded: {type(error).__name__}: {error}") from error
 
 

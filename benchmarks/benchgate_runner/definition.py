@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -94,14 +94,17 @@ def benchmark(
                 f"benchmark {function.__name__}: {', '.join(sorted(unmatched))} must be both an axis "
                 "and a parameter without a default"
             )
+        sent = [files] if isinstance(files, str) else files
+        if unknown := set(sent) - set(parameters):
+            raise TypeError(f"benchmark {function.__name__}: `files` names no parameter in {sorted(unknown)}")
         return Benchmark(
             name=function.__name__,
             summary=(inspect.getdoc(function) or "").partition("\n")[0],
             version=version,
-            providers=_levels(providers),
-            axes={axis: _levels(values) for axis, values in axes.items()},
+            providers=_levels(f"{function.__name__}: providers", providers),
+            axes={axis: _levels(f"{function.__name__}: {axis}", values) for axis, values in axes.items()},
             defaults={name: p.default for name, p in parameters.items() if p.default is not p.empty},
-            files=files,
+            files=sent,
             where=where,
             function=function,
             alone=alone,
@@ -110,7 +113,21 @@ def benchmark(
     return declare
 
 
-def _levels(values: Sequence[Scalar] | Levels) -> Levels:
-    if isinstance(values, Levels):
-        return values
-    return Levels([values] if isinstance(values, (str, int, float)) else values)
+def _levels(axis: str, values: Sequence[Scalar] | Levels) -> Levels:
+    given = values if isinstance(values, Levels) else Levels(values)
+    others = (None if part is None else _scalars(axis, part) for part in (given.comprehensive, given.cpu))
+    levels = Levels(_scalars(axis, given.core), *others)
+    if not levels.all_values():
+        raise TypeError(f"benchmark {axis} has no values")
+    return levels
+
+
+def _scalars(axis: str, values: Any) -> list[Scalar]:
+    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    for value in listed:
+        if not isinstance(value, (int, float, str)):
+            raise TypeError(
+                f"benchmark {axis} has a value of type {type(value).__name__}; "
+                "each must be Python's int, float, bool or str"
+            )
+    return listed

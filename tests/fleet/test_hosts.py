@@ -63,8 +63,8 @@ def test_a_quarantine_lasts_through_its_last_day(hosts, until, expected):
         ("{mounts: [data]}", "expected /PATH"),
         ("{env: {'A;B': x}}", "name of an environment variable"),
         ('{env: {A: "hunter2\\nB=1"}}', "line breaks"),
-        ("{devices: gpus}", "'auto', 'gpu' or 'cpu'"),
-        ("{devices: []}", "at least 1 item"),
+        ("{devices: gpus}", "a.devices: expected auto, gpu, cpu"),
+        ("{devices: []}", "a list that gives each GPU"),
         ("{quarantine: {reason: fan}}", "until: Field required"),
         ("{quarantine: {reason: fan, until: 7}}", "expected a date"),
     ],
@@ -107,3 +107,9 @@ def test_the_digest_is_that_of_the_images_own_repository():
     inspected = "sha256:id mirror/stack@sha256:other r:5000/stack@sha256:own"
     assert containers.digest("r:5000/stack:1", inspected) == "sha256:own"
     assert containers.digest("stack:1", "sha256:id") == "sha256:id"
+
+
+def test_an_amd_gpu_can_be_named_by_its_uuid(tmp_path):
+    uuid = "5aff74a1-0000-1000-80e4-0c1f3b2a9d77"
+    (tmp_path / "hosts.yaml").write_text(f"hosts: {{mi300: {{devices: {uuid}}}}}")
+    assert load_hosts(tmp_path / "hosts.yaml")["mi300"].devices == (uuid,)

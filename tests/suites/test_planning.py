@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -157,11 +158,38 @@ def test_mistakes_exit_2_and_name_their_cause(suite, text, arguments, message):
 
 def test_a_misspelt_suite_and_a_broken_plugin_are_named(suite, tmp_path):
     assert "Did you mean 'core'?" in benchgate("run", "cor").err
+    assert "--include gemm" in benchgate("run", "gemm").err
+    assert "unknown user" in benchgate("run", "~nobody-here/suite.yaml").err
+    (tmp_path / "list.yaml").write_text("- gemm")
+    assert "expected keys with values. Known keys: name" in benchgate("run", tmp_path / "list.yaml").err
     path = suite()
     (tmp_path / "mine.py").write_text("import absent")
     assert "mine.py could not be loaded: ModuleNotFoundError" in benchgate("run", path).err
     (tmp_path / "mine.py").unlink()
     assert "mine.py does not exist" in benchgate("run", path).err
+
+
+@pytest.mark.parametrize(
+    ("sound", "mistaken", "message"),
+    [
+        ("bytes=[2**20]", "bytes=[(2, 3)]", "move: bytes has a value of type tuple"),
+        ("cpu=[2, 8]", "cpu=[int]", "scale: size has a value of type type"),
+        ("bytes=[2**20]", "bytes=[]", "move: bytes has no values"),
+        ('files=["model"]', 'files="modle"', "names no parameter in ['modle']"),
+        ("if TYPE_CHECKING:", "raise SystemExit(0)\nif TYPE_CHECKING:", "could not be loaded: SystemExit"),
+    ],
+)
+def test_a_mistaken_declaration_is_refused(suite, tmp_path, sound, mistaken, message):
+    (tmp_path / "mine.py").write_text(PLUGIN.replace(sound, mistaken))
+    done = benchgate("run", suite(), "--dry-run")
+    assert done.code == 2
+    assert message in done.err
+
+
+def test_a_plugin_that_prints_or_gives_a_bare_value_plans_the_same(suite, tmp_path):
+    expected = planned(suite())
+    (tmp_path / "mine.py").write_text(PLUGIN.replace("core=[8]", "core=8") + "print('loaded')")
+    assert planned(suite()) == expected
 
 
 def test_a_sweep_past_the_limit_is_refused_before_it_is_expanded(suite, tmp_path):
@@ -199,3 +227,14 @@ def test_only_stars_and_question_marks_are_special(pattern, rest):
     for case in ("b" + rest, "b" + pattern.replace("*", rest).replace("?", "]")):
         expected = re.fullmatch("b" + expression, case) or "b" + pattern == case.partition("[")[0]
         assert matches("b" + pattern, case) == bool(expected)
+
+
+def test_the_manuals_suites_can_be_planned(tmp_path):
+    def example(page, language):
+        text = (Path(__file__).parents[2] / "docs" / page).read_text()
+        return re.search(f"```{language}\n(.*?)```", text, re.DOTALL)[1]
+
+    (tmp_path / "softmax.py").write_text(example("benchmarks.md", "python"))
+    for page in ("benchmarks.md", "suites.md"):
+        (tmp_path / "suite.yaml").write_text(example(page, "yaml"))
+        assert "softmax[dtype=bf16,rows=64] torch cpu" in planned(tmp_path / "suite.yaml")
