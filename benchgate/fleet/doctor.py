@@ -8,6 +8,7 @@ from benchgate.fleet import containers, posix
 from benchgate.fleet.hosts import Host
 from benchgate.fleet.launcher import Info, Launcher
 from benchgate.fleet.transport import HostError, UnreachableError
+from benchgate_runner.protocol import Device
 
 # Exported models and compiled engines are kept on the target.
 AMPLE_DISK_GB = 10
@@ -109,13 +110,17 @@ def gpu_checks(host: Host, facts: Mapping[str, str], info: Info) -> Iterator[Che
         yield _no_gpu(host, facts, info.error)
         return
     listed = ", ".join(f"{gpu.name} ({gpu.model})" for gpu in gpus)
-    known = {name for gpu in gpus for name in (gpu.name.removeprefix("gpu"), gpu.uuid)}
+    known = {name for gpu in gpus for name in _names(gpu)}
     if absent := [name for name in host.devices if name not in known and isinstance(host.devices, tuple)]:
         remedy = "Correct `devices`, or find out with `dmesg` why the GPU has gone."
         yield Check("driver", "failed", f"there is no GPU {', '.join(absent)}, only {listed}", remedy)
     else:
         yield Check("driver", "ok", f"{info.versions.get('driver', 'version not known')}: {listed}")
+    chosen = set(host.devices) if isinstance(host.devices, tuple) else known
+    skipped = {name for quarantine in host.quarantines() for name in quarantine.devices}
     for gpu in gpus:
+        if not _names(gpu) & chosen or _names(gpu) & skipped:
+            continue
         if (users := info.processes.get(gpu.name)) is None:
             remedy = "Make NVML or amdsmi available to the runner."
             yield Check("processes", "warning", f"other users of {gpu.name} cannot be seen", remedy)
@@ -124,6 +129,10 @@ def gpu_checks(host: Host, facts: Mapping[str, str], info: Info) -> Iterator[Che
             yield Check("processes", "failed", f"{gpu.name} is in use by {', '.join(users)}", remedy)
         else:
             yield Check("processes", "ok", f"{gpu.name} is free")
+
+
+def _names(gpu: Device) -> set[str]:
+    return {gpu.name.removeprefix("gpu"), gpu.uuid}
 
 
 def _no_gpu(host: Host, facts: Mapping[str, str], error: str) -> Check:

@@ -77,6 +77,16 @@ def test_what_doctor_makes_of_a_hosts_gpus(host, facts, seen, status, words):
     assert words in worst.found + worst.remedy
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [{"devices": [1]}, {"quarantine": {"reason": "lent", "until": "2999-01-01", "devices": "GPU-1"}}],
+)
+def test_a_busy_gpu_that_no_job_would_use_is_no_fault(settings):
+    gpus, processes = [H100, Device("gpu1", "gpu", "H100", "GPU-2")], {"gpu0": ["train"], "gpu1": []}
+    seen = Info(devices=gpus, versions={}, system={}, gaps={}, processes=processes, error="")
+    assert [check.status for check in gpu_checks(Host(**settings), {}, seen)] == ["ok", "ok"]
+
+
 @pytest.mark.parametrize(("gib", "status"), [(0.5, "failed"), (5, "warning"), (50, "ok")])
 def test_what_doctor_makes_of_free_space(gib, status):
     assert disk_check({"writable": "yes", "free_kib": str(int(gib * 2**20))}).status == status
