@@ -38,7 +38,8 @@ _VIEWS = [
         "href": page_path(),
         "destination": "nav",
         "nav_top_level": True,
-        "icon": _icon("#1b2029"),
+        # Midway, because it stands on a light bar and on a dark highlight.
+        "icon": _icon("#7f96ba"),
         "icon_dark_mode": _icon("#e6e9ee"),
     }
 ]

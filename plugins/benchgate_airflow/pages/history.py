@@ -16,6 +16,7 @@ from benchgate.store.decisions import environment_of, standing_decisions
 from benchgate.verdicts.changes import MIN_RUNS, Step, find_changes
 from benchgate.verdicts.environment import EnvironmentChange, environment_changes
 from benchgate.verdicts.inputs import tolerances_of_run
+from benchgate.verdicts.steps import MIN_LEVEL_RUNS
 from benchgate.verdicts.tolerances import DEFAULT
 from benchgate.verdicts.wording import change_pct, where
 from benchgate_airflow.pages import timeline
@@ -92,6 +93,7 @@ def one_case(
         last=last,
         found=found,
         min_runs=MIN_RUNS,
+        level_runs=MIN_LEVEL_RUNS,
         regressed=len({step.identity for step in found.steps if step.status == "open"}),
         absent_from=_later_night(store, found.runs),
         changes=changes,

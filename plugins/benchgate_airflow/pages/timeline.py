@@ -8,7 +8,7 @@ import pandas as pd
 from benchgate.report import plots, text
 
 WIDTH, HEIGHT = 1100, 330
-LEFT, RIGHT, TOP, BOTTOM = 64, 1066, 34, 296
+LEFT, RIGHT, TOP, BOTTOM = 64, 1044, 34, 296
 DATE_TICKS = 7
 # The scale spans at least this share of the level, so that noise looks as small as it is.
 MIN_SPAN = 0.1
@@ -61,9 +61,11 @@ def timeline(history: pd.DataFrame, unit: str, last: int) -> Timeline | None:
     def top(value: float) -> float:
         return round(BOTTOM - axis.share(value) * (BOTTOM - TOP), 1)
 
+    days = runs.loc[values.index, "time"].dropna().dt.date
+    pattern = "%Y-%m-%d" if days.is_unique else "%Y-%m-%d %H:%M"
     nights = {}
     for number, (index, *figures, count, run, time) in enumerate(values.join(runs).itertuples(name=None)):
-        label = run if pd.isna(time) else f"{time:%Y-%m-%d}"
+        label = run if pd.isna(time) else f"{time:{pattern}}"
         middle, lowest, highest = (text.quantity(figure, unit) for figure in figures)
         tooltip = f"{label}: {middle}" + (f" ({count} devices, {lowest} to {highest})" if count > 1 else "")
         x = round(LEFT + (number + 0.5) * step, 1)

@@ -1,0 +1,173 @@
+from urllib.parse import urlencode
+
+import pytest
+
+from benchgate.store.overviews import series_id
+from tests.support.airflow import eventually
+from tests.support.browser import signed_in
+from tests.support.gates import write_form
+from tests.support.pages import LAST, MARKUP, ODD_CASE, SUITE, rows_of, text_of
+
+pytestmark = [pytest.mark.airflow, pytest.mark.usefixtures("history")]
+
+
+@pytest.fixture
+def get(visit):
+    client = visit("viewer")
+    return lambda page, /, **query: client.get(page, params=query)
+
+
+def test_the_glance_tells_what_went_wrong_and_how_old_it_is(get):
+    text = text_of(get("", suite=SUITE))
+    for expected in ("✕ Failed", "gone: lost", "4 cases: error", "Regressed (1)", "days old"):
+        assert expected in text
+    assert "node10 ✕ error ▲ +30.0% from peers" in text
+
+
+def test_only_a_run_with_a_verdict_is_said_to_have_passed(get):
+    rows = {row.split()[0]: row for row in rows_of(get("runs", before=LAST))}
+    assert LAST not in rows
+    assert "• measured" in rows["pages/1"]
+    assert "✓ passed" in rows["pages/5"]
+    assert "✕ failed 4 regressed" in rows["pages/6"]
+    assert "✕ failed nothing was measured" in rows["pages/empty"]
+
+
+def test_the_heat_map_finds_a_slow_host_behind_a_failure_of_all(get):
+    heading, first, *others = rows_of(get("fleet", run=LAST))
+    assert (heading, first) == ("Host gemm copy", "node10 0.0% ✕ error ▲ +30.0%")
+    assert "gone ✕ lost" in others
+    assert not any("▲" in row for row in others)
+    slow = f"{ODD_CASE} bandwidth ▲ +30.0% 70.00 GB/s"
+    assert slow in rows_of(get("host", run=LAST, name="node10"))
+
+
+def test_a_loss_of_every_host_shows_against_the_run_before(get):
+    assert "node1 0.0% 0.0%" in rows_of(get("fleet", run="pages/6", against="peers"))
+    assert "node1 ▲ +10.0% 0.0%" in rows_of(get("fleet", run="pages/6", against="previous"))
+
+
+def test_a_case_shows_its_change_with_what_else_changed(get, history):
+    gemm, _, broken = map(series_id, history[0].results[:3])
+    assert gemm in get("cases", find="GEMM size").text
+    answer = get("case", series=gemm)
+    assert "Regressed on 4 devices" in text_of(answer)
+    [_, change] = rows_of(answer)
+    assert change.startswith("✕ open 2025-01-07 +10.0% 100.0 µs → 110.0 µs")
+    assert "driver: 580 → 590" in change
+    assert "Regressed on 1 device" in text_of(get("case", series=gemm, host="node2", last=2))
+    assert "No value last night" in text_of(get("case", series=broken))
+
+
+def test_any_two_runs_are_compared(get):
+    slower = get("compare", base="pages/0", candidate="pages/7")
+    assert "Comparison: fail 4 regressed" in text_of(slower)
+    assert "gemm[size=8] latency regressed 4 of 4 +10.0%" in rows_of(slower)
+    assert "Comparison: pass 4 improved" in text_of(get("compare", base="pages/7", candidate="pages/0"))
+    assert 'name="base" value="pages/6"' in get("compare", candidate="pages/7").text
+
+
+def test_what_a_host_wrote_is_never_a_page(get):
+    assert "events.jsonl artifacts/page.html" in text_of(get("files", run="pages/job"))
+    for name in ("jobs/pages-job/artifacts/page.html", "report.html"):
+        answer = get("file", run="pages/job", name=name)
+        assert answer.text == MARKUP
+        assert answer.headers["content-type"].startswith("text/plain")
+        assert answer.headers["x-content-type-options"] == "nosniff"
+        assert answer.headers["content-security-policy"].startswith("sandbox;")
+    assert '"type": "finished"' in get("events", run="pages/job", job="pages-job").text
+    report = get("report", run="pages/job")
+    assert report.headers["content-disposition"] == 'attachment; filename="pages-job.html"'
+    assert "5.000" in report.text
+    assert MARKUP not in report.text
+
+
+def test_a_run_with_nothing_in_it_has_every_page(get):
+    assert "nothing was measured" in text_of(get("run", id="pages/empty"))
+    assert rows_of(get("fleet", run="pages/empty")) == ["Host"]
+    assert "no jobs" in text_of(get("files", run="pages/empty"))
+    assert "no comparable result" in text_of(get("compare", base="pages/empty", candidate="pages/empty"))
+
+
+def test_bad_addresses_get_a_page_that_says_why(get, history, tmp_path):
+    series = series_id(history[0].results[0])
+    (file := tmp_path / "results.csv").write_text("case,metric,unit,value\na,time,us,1\n")
+    for status_code, cause, page, query in [
+        (404, "no run 'pages/x'. Did you mean", "run", {"id": "pages/x"}),
+        (404, "no run", "run", {"id": f"\0{MARKUP}"}),
+        (400, "'id': field required", "run", {}),
+        (404, "no run", "runs", {"before": "x"}),
+        (404, "no run", "compare", {"base": str(file), "candidate": LAST}),
+        (400, "'against'", "fleet", {"against": "x"}),
+        (404, "Did you mean 'node2'", "host", {"run": LAST, "name": "nod2"}),
+        (404, "No series", "case", {"series": "x"}),
+        (404, "no history on 'x'", "case", {"series": series, "host": "x"}),
+        (400, "'last'", "case", {"series": series, "last": "9" * 30}),
+        (404, "no artifact", "file", {"run": LAST, "name": "../x"}),
+        (404, "no event log", "events", {"run": LAST, "job": "pages-job"}),
+        (404, "suite 'x'", "", {"suite": "x"}),
+        (404, "release 'x'", "release", {"name": "x"}),
+        (400, "'page'", "open", {"page": "x"}),
+        (404, "no such page", "x/y", {}),
+    ]:
+        assert cause in text_of(get(page, **query), status_code)
+
+
+@pytest.mark.browser
+def test_in_a_browser_markup_stays_text_and_nothing_is_fetched(airflow, browser, history):
+    # The pages' own policy is off: it would hide a request that they should not even try.
+    page = signed_in(browser, airflow, "viewer", bypass_csp=True)
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    pages = {
+        "": {"suite": SUITE},
+        "runs": {"before": LAST},
+        "run": {"id": LAST},
+        "files": {"run": "pages/job"},
+        "file": {"run": "pages/job", "name": "jobs/pages-job/artifacts/page.html"},
+        "cases": {"find": MARKUP},
+        "case": {"series": series_id(history[0].results[1]), "host": MARKUP},
+        "compare": {"base": "pages/0", "candidate": LAST},
+        "fleet": {"run": LAST},
+        "host": {"run": LAST, "name": MARKUP},
+        "release": {"name": MARKUP},
+    }
+    for name, query in pages.items():
+        page.goto(f"/benchgate/{name}?{urlencode(query)}")
+        assert "<img class=planted" in page.locator("body").text_content(), name
+        assert page.locator("img, script, .planted").count() == 0, name
+    assert len(requests) == len(pages)
+
+
+@pytest.mark.browser
+def test_the_pages_open_inside_airflow_and_follow_its_theme(airflow, browser):
+    page = signed_in(browser, airflow, "viewer", color_scheme="null")
+    page.goto("/benchgate/open?page=run&id=pages%2F6")
+    frame = page.frame_locator("iframe[title=benchgate]")
+    assert frame.locator("h1").inner_text() == "pages/6"
+    frame.get_by_role("link", name="Heat map").click()
+    page.wait_for_url("**/plugin/benchgate/benchgate/fleet?run=pages%2F6")
+    assert page.get_by_role("link", name="benchgate").get_attribute("href") == "/plugin/benchgate"
+
+    def background():
+        return frame.locator("body").evaluate("body => getComputedStyle(body).backgroundColor")
+
+    light = background()
+    page.evaluate("localStorage.setItem('theme', 'dark')")
+    page.reload()
+    assert background() != light
+
+
+def test_tasks_link_to_their_pages(airflow, visit, tmp_path):
+    run = airflow.trigger("nightly", **write_form(tmp_path, {"a b": {"workdir": str(tmp_path / "work")}}))
+    assert run.wait() == "success"
+
+    def linked_page(task, name):
+        address = eventually(
+            lambda: airflow.api("GET", f"{run.path}/taskInstances/{task}")["extra_links"][name]
+        )
+        framed = visit("viewer").get(address).headers["location"]
+        return text_of(visit("viewer").get(framed.removeprefix("/plugin/benchgate/benchgate/")))
+
+    assert run.stored().id in linked_page("report/links", "Results")
+    assert "events.jsonl runner.log" in linked_page("measure/links?map_index=0", "Results and logs")
