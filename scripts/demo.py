@@ -4,40 +4,40 @@ Its first candidate gives wrong results. The second is right, but slower, and is
 Every run starts afresh in $BENCHGATE_HOME/demo, with a database of its own.
 """
 
+import contextlib
 import getpass
+import io
 import json
 import math
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import yaml
 
-from benchgate import settings
+from benchgate import cli, settings
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "release"
+EXAMPLE = Path(__file__).absolute().parents[1] / "examples" / "release"
 FOLDER = settings.home() / "demo"
 SLOW_CASE = "softmax"
 
 
 def release(*arguments: str, expect: tuple[int, ...] = (0,), shown: bool = True) -> str:
+    """Run the command in this process, which spares a start of Python for each."""
     if shown:
         print(f"\n$ benchgate release {shlex.join(arguments)}", flush=True)
-    environment = {name: value for name, value in os.environ.items() if name != "BENCHGATE_DB"}
-    done = subprocess.run(
-        [Path(sys.executable).with_name("benchgate"), "release", *arguments],
-        cwd=FOLDER,
-        env=environment | {"BENCHGATE_HOME": str(FOLDER)},
-        stdout=None if shown else subprocess.PIPE,
-        encoding="utf-8",
-    )
-    if done.returncode not in expect:
-        sys.exit(f"The demo cannot go on: that command ended with status {done.returncode}.")
-    return done.stdout
+    output = io.StringIO()
+    sys.argv = ["benchgate", "release", *arguments]
+    try:
+        with contextlib.redirect_stdout(sys.stdout if shown else output):
+            cli.main()
+    except SystemExit as end:
+        if (end.code or 0) not in expect:
+            sys.exit(f"The demo cannot go on: that command ended with status {int(end.code or 0)}.")
+    return output.getvalue()
 
 
 def status() -> dict:
@@ -87,6 +87,9 @@ def main() -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
     shutil.copytree(EXAMPLE, FOLDER)
     (FOLDER / "installed").mkdir()
+    os.chdir(FOLDER)
+    os.environ["BENCHGATE_HOME"] = str(FOLDER)
+    os.environ.pop("BENCHGATE_DB", None)
 
     print("The first candidate has a bug, which the bug bash finds.")
     write_files("rc1")

@@ -43,11 +43,11 @@ def _host(assessment: Assessment, judged: Judged, cell: Cell, problems: Sequence
     statuses = {r.status for tries in ledger.candidate[cell].tries.values() for t in tries for r in t.results}
     if statuses <= {"unsupported"}:
         return HostCoverage(host=host, state="unmeasured", note="no case of the suite can run here")
-    if note := _uncompared(assessment, judged, cell):
-        return HostCoverage(host=host, state="uncompared", note=note)
     if own := [seen for seen in problems if seen.blame == "host"]:
         note = f"{text.count(len({s.case for s in own}), 'case')} on {text.some(s.device for s in own)}"
         return HostCoverage(host=host, state="faulty", note=note)
+    if note := _uncompared(assessment, judged, cell):
+        return HostCoverage(host=host, state="uncompared", note=note)
     skipped = ledger.plan.targets[host].skip_devices
     return HostCoverage(
         host=host, state="covered", note=f"without GPU {', '.join(skipped)}" if skipped else ""

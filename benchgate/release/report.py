@@ -75,4 +75,4 @@ def junit(status: Status) -> str:
     root = ElementTree.Element("testsuites")
     root.append(suite)
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="us-ascii").decode() + "\n"
+    return ElementTree.tostring(root).decode() + "\n"

@@ -29,7 +29,7 @@ def add_waiver(store: Store, name: str, request: WaiverRequest, user: str) -> Wa
     def change(journal: Journal) -> tuple[EntryKind, Waiver] | None:
         _require_insider(journal, user, "waive")
         _check_waiver(journal, request, now)
-        waiver = Waiver(number=len(journal.waivers) + 1, time=now, **asked)
+        waiver = Waiver.model_validate(asked | {"number": len(journal.waivers) + 1, "time": now})
         return None if same(journal) else ("waiver", waiver)
 
     waiver = same(journals.amend(store, name, user, change))

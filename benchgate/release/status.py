@@ -1,6 +1,5 @@
 """Where a release stands."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -18,6 +17,7 @@ from benchgate.store.releases import entries_of_kinds
 LOG_CHARACTERS = 4000
 LOGGED_FINDINGS = 200
 UNFINISHED = "measuring is under way, or was interrupted"
+_NEED_BASELINE = ("regressed", "inconclusive", "missing")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def examine(store: Store, journal: Journal) -> tuple[Status, Assessment | None]:
     if cause := journal.outdated():
         evidence = Evidence(
             release=journal.plan.file,
-            candidate=journal.freeze and journal.freeze.candidate,
+            candidate=journal.freeze.candidate if journal.freeze else None,
             blockers=[cause],
             waivers=waivers,
             checklist=checklist,
@@ -144,17 +144,12 @@ def problems_of(found: Status) -> list[str]:
     evidence = found.evidence
     if not evidence.coverage:
         return evidence.blockers
-    failed: Sequence[Finding] = [
-        f for f in evidence.findings if f.kind not in ("regressed", "inconclusive", "missing")
-    ]
-    faulty = {host for f in failed if f.state == "open" and f.blame == "host" for host in f.hosts}
-    problems = [UNFINISHED] * (UNFINISHED in evidence.blockers) + [f.title for f in failed if f.blocks]
+    failed = [f.title for f in evidence.findings if f.blocks and f.kind not in _NEED_BASELINE]
+    problems = [UNFINISHED] * (UNFINISHED in evidence.blockers) + failed
     for coverage in evidence.coverage:
         hosts = [
-            host.model_copy(update={"state": "covered"})
-            if host.state == "uncompared" and host.host not in faulty
-            else host
-            for host in coverage.hosts
+            h.model_copy(update={"state": "covered"}) if h.state == "uncompared" else h
+            for h in coverage.hosts
         ]
         if not (bashed := coverage.model_copy(update={"hosts": hosts})).met:
             problems.append(hole(bashed))

@@ -183,13 +183,13 @@ def voided(status: Status) -> Table:
 
 
 def findings(status: Status) -> list[Table]:
-    columns = ["Finding", "Outcome", "Blame", "Cause", "To reproduce"]
+    def row(finding: Finding) -> list[str]:
+        largest = "" if finding.largest_loss_pct is None else f"{finding.largest_loss_pct}%"
+        return [finding.title, outcome(finding), culprit(finding), largest, finding.cause, finding.command]
+
+    columns = ["Finding", "Outcome", "Blame", "At worst", "Cause", "To reproduce"]
     return [
-        Table(
-            f"Findings: {model}",
-            columns,
-            [[f.title, outcome(f), culprit(f), f.cause, f.command] for f in own],
-        )
+        Table(f"Findings: {model}", columns, [row(finding) for finding in own], ["At worst"])
         for model, own in by_model(status.evidence.findings).items()
     ]
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -132,7 +132,7 @@ def status_(
     if style == Format.TEXT:
         releasing.print_status(found, as_json)
     else:
-        print(report.render(found, style.value), end="")
+        print(report.render(found, cast(report.Format, style.value)), end="")
     raise typer.Exit(releasing.exit_of(found))
 
 
