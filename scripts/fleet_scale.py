@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchgate.store import Store
 from tests.support.fleet import Controller, job_ids, processes_of, wait_for, write_hosts, write_suite
 from tests.support.sshd import free_port, serving
 
@@ -57,16 +58,39 @@ def time_stop(folder, hosts, number, frozen):
         wait_for(marker.exists, marker, 600)
         marker.unlink()
     jobs = job_ids("latest").values()
-    began = time.monotonic()
-    os.killpg(controller.pid, number)
-    wait_for(lambda: not processes_of(*jobs), "the jobs to end")
-    gone = time.monotonic() - began
+    with Store.open() as store:
+        conditions = {
+            "nothing left": lambda: not processes_of(*jobs),
+            "results stored": lambda: all(job.state != "running" for job in store.jobs("latest")),
+        }
+        began, cpu = time.monotonic(), cpu_s(controller.pid)
+        os.killpg(controller.pid, number)
+        times = first_times(conditions, began)
+        cpu = cpu_s(controller.pid) - cpu
     code, answer = controller.outcome()
+    times[f"exit {code}"] = time.monotonic() - began
     kept = {row["host"] for row in answer["results"] if row["status"] == "ok"}
     print(
-        f"{number.name}, {len(hosts)} hosts{', frozen runners' if frozen else ''}: nothing left after "
-        f"{gone:.1f} s, exit {code} after {time.monotonic() - began:.1f} s, results of {len(kept)} kept"
+        f"{number.name}, {len(hosts)} hosts{', frozen runners' if frozen else ''}:",
+        *(f"{what} after {seconds:.1f} s," for what, seconds in times.items()),
+        f"results of {len(kept)} kept, controller CPU {cpu:.1f} s, load {os.getloadavg()[0]:.1f}",
     )
+
+
+def cpu_s(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def first_times(conditions, began):
+    times = {}
+    while len(times) < len(conditions):
+        assert time.monotonic() < began + 120, f"only these came about: {times}"
+        for what, holds in conditions.items():
+            if what not in times and holds():
+                times[what] = time.monotonic() - began
+        time.sleep(0.2)
+    return times
 
 
 def main():

@@ -36,8 +36,9 @@ alive() {
 _KILL = """\
 if script_alive; then kill -s KILL -- "-$pid" || kill -s KILL "$pid"; fi 2>/dev/null
 session=$(grep -lsE "[)] . [0-9]+ [0-9]+ $pid " /proc/[0-9]*/stat)
+inside=$(ls -ld /proc/[0-9]*/cwd 2>/dev/null | grep -F "/$id")
 for process in /proc/[0-9]*; do
-  case $session in *"$process/"*) ;; *) [ "$process/cwd" -ef "$job" ] || continue ;; esac
+  case $session$inside in *"$process/"*) ;; *) continue ;; esac
   grep -qsF "BENCHGATE_JOB=$job" "$process/environ" && kill -s KILL "${process#/proc/}" 2>/dev/null
 done
 if [ -e "$job/image" ]; then

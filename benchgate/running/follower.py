@@ -31,7 +31,7 @@ def find_job(store: Store, run_id: str, job_id: str) -> StoredJob:
 
 
 async def state_of(store: Store, job: StoredJob) -> HostState:
-    return (await asyncio.to_thread(find_job, store, job.run_id, job.id)).state
+    return await asyncio.to_thread(store.job_state, job.id)
 
 
 class Follower:
@@ -89,6 +89,7 @@ class Follower:
         except LogError as error:
             return await self.close("failed", str(error))
         except HostError as error:
+            await self._record()
             return await self.close("cancelled", f"if the job is running, it ends at its deadline: {error}")
 
     async def _step(self) -> HostState | None:
@@ -126,8 +127,8 @@ class Follower:
         return poll
 
     async def _record_so_far(self) -> None:
-        # A log with its ending closes the job, so that waits until the artifacts are in.
-        if not self._finished:
+        # Nobody looks again at a job that is stored as complete, so that waits until the artifacts are in.
+        if not self._finished or self._finished.ending != "complete":
             await self._record()
 
     async def _record(self) -> None:
@@ -145,11 +146,13 @@ class Follower:
         poll = await self._read()
         if not poll.started:
             return await self.close(state, reason)
+        await self._record_so_far()
         collected = await self._launcher.collect(self._job.id)
         files = {f"artifacts/{name}": content for name, content in collected.artifacts.items()}
-        for name, content in (files | ({"runner.log": collected.log} if collected.log else {})).items():
-            path = f"jobs/{self._job.id}/{name}"
-            await asyncio.to_thread(self._store.put_artifact, self._job.run_id, path, content)
+        for name, content in (files | {"runner.log": collected.log}).items():
+            if content or not name.endswith(".log"):
+                path = f"jobs/{self._job.id}/{name}"
+                await asyncio.to_thread(self._store.put_artifact, self._job.run_id, path, content)
         await self._record()
         if state == "lost":
             status = f" (exit status {poll.exit_status})" if poll.exit_status else ""
@@ -174,10 +177,10 @@ class Follower:
         return await self.close(state, reason)
 
     async def close(self, state: HostState, reason: str) -> HostState:
-        if await state_of(self._store, self._job) == "running":
+        if (stored := await state_of(self._store, self._job)) == "running":
             await asyncio.to_thread(self._store.close_job, self._job.id, state, reason)
         else:
-            state = await state_of(self._store, self._job)
+            state = stored
             reason = self._finished.reason if self._finished else ""
         self._narrator.say(f"{state}: {reason}" if reason else state)
         return state

@@ -74,6 +74,10 @@ class Store:
             run = runs.find(connection, run_id)
             return jobs.of_run(connection, run.pk, run.id)
 
+    def job_state(self, job_id: str) -> HostState:
+        with self.database.reading() as connection:
+            return jobs.state_of(connection, job_id)
+
     def record(self, job_id: str, log: bytes, *, image_digest: str = "") -> None:
         """Store the whole of `events.jsonl` so far. A log shorter than the stored one changes nothing."""
         upload = jobs.Upload.of(log)

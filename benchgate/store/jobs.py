@@ -79,6 +79,13 @@ def of_run(connection: sa.Connection, run_pk: int, run_id: str) -> list[StoredJo
     return found
 
 
+def state_of(connection: sa.Connection, job_id: str) -> HostState:
+    state: HostState | None = connection.scalar(sa.select(_jobs.c.state).where(_jobs.c.id == job_id))
+    if state is None:
+        raise InputError(f"no job {job_id!r} is stored")
+    return state
+
+
 def record(connection: sa.Connection, job_id: str, upload: Upload, image_digest: str) -> None:
     job = _lock(connection, job_id)
     if len(upload.content) < job.log_size:

@@ -12,6 +12,7 @@ from benchgate import running
 from benchgate.fleet import artifacts
 from benchgate.fleet.hosts import Host
 from benchgate.fleet.launcher import Launcher
+from benchgate.fleet.transport import UnreachableError
 from benchgate.running import follower
 from benchgate.store import Store
 from tests.support.cli import benchgate
@@ -161,6 +162,18 @@ def test_a_job_stopped_before_its_start_never_runs(tmp_path, store, home):
     assert [result.status for result in stored().results] == ["cancelled"]
 
 
+def test_a_host_that_goes_away_during_a_stop_keeps_what_was_read(tmp_path, store, home, monkeypatch):
+    async def gone(*_):
+        raise UnreachableError("no route")
+
+    (job,) = begin(store, write_suite(tmp_path, "first", "held"))
+    asyncio.run(running.start_job(store, job))
+    wait_for((home / "target/waiting").exists, "the held case")
+    monkeypatch.setattr(Launcher, "collect", gone)
+    assert asyncio.run(running.stop_job(store, job)) == "cancelled"
+    assert {result.case: result.status for result in stored().results} == {"first": "ok", "held": "cancelled"}
+
+
 def test_a_killed_runner_is_lost_and_keeps_what_it_finished(tmp_path, store, home):
     (job,) = begin(store, write_suite(tmp_path, "first", "held"))
     asyncio.run(running.start_job(store, job))
@@ -186,6 +199,16 @@ def test_a_frozen_runner_is_killed_after_its_deadline(tmp_path, store, home, mon
     monkeypatch.setattr(follower, "OVERTIME_S", -job.job.deadline_s)
     assert asyncio.run(running.follow_job(store, job)) == "deadline"
     wait_for(lambda: not processes_of(job.id), "the job's processes to end", 10)
+
+
+def test_a_daemon_that_a_command_started_ends_with_the_job(tmp_path):
+    daemon = f"setsid sh -c ': >ready; sleep 60; :' {tmp_path.name}-daemon &"
+    script = (
+        f"{daemon} until [ -e ready ]; do sleep 0.05; done; printf 'case,metric,unit,value\\na,t,us,1\\n'"
+    )
+    command = {"name": "starter", "command": ["sh", "-c", script], "format": "csv"}
+    assert benchgate("run", write_suite(tmp_path, command), "--json").code == 0
+    wait_for(lambda: not processes_of(f"{tmp_path.name}-daemon"), "the daemon to end", 10)
 
 
 def test_a_file_that_changed_since_planning_is_not_sent(tmp_path, store):

@@ -108,19 +108,20 @@ def _measure(store: Store, run_id: str, jobs: Sequence[StoredJob], *, keep: bool
     console(stderr=True).print(f"Run {run_id}")
     with watching() as progress:
         uninterrupted = run_jobs(store, jobs, progress)
-    problems = _print_outcome(store, run_id, keep=keep, as_json=as_json)
+    # Whoever interrupts a run wants the terminal back, and a fleet's report takes seconds.
+    problems = _print_outcome(store, run_id, with_report=keep and uninterrupted, as_json=as_json)
     if not uninterrupted:
         return Exit.INTERRUPTED
     return Exit.FAILED if problems else Exit.PASSED
 
 
-def _print_outcome(store: Store, run_id: str, *, keep: bool, as_json: bool) -> list[str]:
+def _print_outcome(store: Store, run_id: str, *, with_report: bool, as_json: bool) -> list[str]:
     from benchgate.report import write_report
     from benchgate.report.rows import result_rows
     from benchgate.report.terminal import print_run
 
     run = store.load_run(run_id)
-    report = write_report(store, run_id) if keep else None
+    report = write_report(store, run_id) if with_report else None
     if as_json:
         print_json({"run": run_id, "problems": run.problems(), "report": report, "results": result_rows(run)})
     else:
