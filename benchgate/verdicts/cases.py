@@ -153,22 +153,29 @@ def _judge(pair: Pair, found: _Evidence, tolerances: Tolerances) -> CaseVerdict:
         limit.absolute(found.base, result.unit) + ROUNDING * abs(found.base) for limit in (tolerance, ceiling)
     )
     if found.higher_is_better:
-        loss, worst = found.base - found.value, found.base - found.low
+        least, loss, worst = (found.base - value for value in (found.high, found.value, found.low))
     else:
-        loss, worst = found.value - found.base, found.high - found.base
+        least, loss, worst = (value - found.base for value in (found.low, found.value, found.high))
     base_launches = sum(map(len, pair.base))
     if not any(result.launches) and not any(map(any, pair.base)):
         worst = 0.0
 
-    stragglers = _stragglers(pair, found, max(allowed, doubt))
+    stragglers, average = _stragglers(pair, found, max(allowed, doubt))
+    objection = ""
+    if least > allowed:
+        # With few launches among many cases, the false discovery rate can let a plain loss through.
+        objection = f"its whole interval is past {tolerance}, but more launches must confirm that"
+    elif max(worst, average) > doubt:
+        objection = f"a loss past the ceiling of {ceiling} is not ruled out"
     verdict: Kind = "same" if worst <= allowed and not stragglers else "inconclusive"
     if found.surely_worse and loss > allowed:
         verdict = "regressed"
-    elif found.surely_better and -loss > allowed:
+    elif found.surely_better and -loss > allowed and not stragglers:
         verdict = "improved"
-    blocks = verdict == "regressed" or (verdict == "inconclusive" and worst > doubt)
+    blocks = verdict == "regressed" or (verdict == "inconclusive" and bool(objection))
     suspicion = _suspicion(found) if verdict != "regressed" else ""
-    doubts = _doubt(blocks, str(tolerance), str(ceiling)) if verdict == "inconclusive" else ""
+    bound = f"a loss past {tolerance} is not ruled out; one past {ceiling} is"
+    doubts = (objection or bound) if verdict == "inconclusive" else ""
     interval = base_launches + len(result.launches) > 2
     return _case(
         result,
@@ -188,15 +195,15 @@ def _judge(pair: Pair, found: _Evidence, tolerances: Tolerances) -> CaseVerdict:
     )
 
 
-def _stragglers(pair: Pair, found: _Evidence, far: float) -> str:
-    """A robust mean sees little of a fault that strikes only some launches."""
+def _stragglers(pair: Pair, found: _Evidence, far: float) -> tuple[str, float]:
+    """A robust mean barely sees a fault that strikes only some launches. Also gives the plain mean loss."""
     sign = -1 if found.higher_is_better else 1
-    count = sum(sign * (value - found.base) > far for value in pair.candidate.launches)
+    losses = [sign * (value - found.base) for value in pair.candidate.launches]
+    count = sum(loss > far for loss in losses)
     if count < 2 or any(sign * (value - found.base) > far for run in pair.base for value in run):
-        return ""
-    return (
-        f"{count} of {len(pair.candidate.launches)} launches are past the ceiling, and none of the baseline's"
-    )
+        return "", 0.0
+    text = f"{count} of {len(losses)} launches are past the ceiling, and none of the baseline's"
+    return text, sum(losses) / len(losses)
 
 
 def _suspicion(found: _Evidence) -> str:
@@ -204,9 +211,3 @@ def _suspicion(found: _Evidence) -> str:
     if less > 0 and more >= SUSPICIOUS_SPEEDUP * less:
         return f"{more / less:,.1f}× as good as before: check that it still does the work"
     return ""
-
-
-def _doubt(blocks: bool, tolerance: str, ceiling: str) -> str:
-    if blocks:
-        return f"a loss past the ceiling of {ceiling} is not ruled out"
-    return f"a loss past {tolerance} is not ruled out; one past {ceiling} is"

@@ -250,3 +250,20 @@ def test_scale_and_order_change_nothing_and_same_rules_out_the_tolerance(base, n
 def test_a_run_never_fails_against_itself(values):
     side = run(result(values))
     assert compare([replace(side, id="copy")], side).verdict != "fail"
+
+
+@pytest.mark.parametrize("usual", [100, 80])
+def test_launches_that_are_far_slower_block_when_they_put_the_mean_past_the_ceiling(usual):
+    outcome, case = judge(result(), result((*launches(usual, count=6), 300, 300)))
+    assert (outcome, case.verdict, case.blocks) == ("inconclusive", "inconclusive", True)
+    assert "2 of 8 launches" in case.reason
+
+
+def test_a_second_launch_does_not_let_a_plain_loss_pass_among_many_cases():
+    def side(id, first):
+        rest = (result((99.8, 100.2), case=f"c{n}") for n in range(200))
+        return run(result((first - 0.2, first + 0.2)), *rest, id=id)
+
+    found = compare([side("base", 100)], side("new", 106))
+    assert (found.verdict, found.cases[0].blocks) == ("inconclusive", True)
+    assert "whole interval is past 2%" in found.cases[0].reason
