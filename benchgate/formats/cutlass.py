@@ -11,7 +11,8 @@ from benchgate.formats.document import Document
 from benchgate.model import Result, Run
 from benchgate_runner.protocol import Status
 
-_HEADER = "Problem,Provider,OperationKind,Operation,Disposition,Status"
+# A spreadsheet may have saved the file with another separator.
+_HEADER = re.compile(r'Problem"?([,;\t])"?Provider\W+OperationKind\W+Operation\W+Disposition\W+Status')
 _STATUSES: dict[str, Status] = {
     "passed": "ok",
     "not_verified": "ok",
@@ -31,7 +32,7 @@ Row = dict[str, str]
 
 
 def recognise(document: Document) -> bool:
-    return _HEADER in document.text
+    return _HEADER.search(document.text) is not None
 
 
 def read(document: Document) -> list[Run]:
@@ -58,13 +59,15 @@ def read(document: Document) -> list[Run]:
 
 def _rows(document: Document) -> Iterator[Row]:
     names: list[str] = []
+    separator = ","
     for number, line in enumerate(document.lines, 1):
-        if _HEADER in line:
-            names = [name.strip() for name in line.split(",")]
+        if header := _HEADER.search(line):
+            separator = header[1]
+            names = [name.strip(' "') for name in line.split(separator)]
         elif line.startswith("====="):
             names = []
-        elif names and line.strip(", ") and not line.startswith(("Wrote ", "CSV Results")):
-            cells = [_as_printed(cell.strip()) for cell in next(csv.reader([line]))]
+        elif names and line.strip(f"{separator} ") and not line.startswith(("Wrote ", "CSV Results")):
+            cells = [_as_printed(cell.strip()) for cell in next(csv.reader([line], delimiter=separator))]
             row = dict(zip(names, cells, strict=False))
             if len(cells) != len(names) or (number == len(document.lines) and _ends_early(row)):
                 raise InputError(
@@ -75,6 +78,7 @@ def _rows(document: Document) -> Iterator[Row]:
 
 def _as_printed(cell: str) -> str:
     """A file that went through a spreadsheet must name the same cases."""
+    cell = re.sub(r"^(-?\d+),(?=\d+([eE][+-]?\d+)?$)", r"\1.", cell)
     return cell.lower() if cell.lower() in ("true", "false") else cell.removesuffix(".0")
 
 

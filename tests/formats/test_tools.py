@@ -112,6 +112,11 @@ def test_cutlass_dispositions_units_and_appended_launches(before):
     assert [r.unit for r in results(CUTLASS)[:3]] == ["ms", "GiB/s", "GFLOP/s"]
 
 
+@pytest.mark.parametrize(("separator", "mark"), [(";", ","), (";", "."), ("\t", ".")])
+def test_cutlass_as_a_spreadsheet_saves_it(separator, mark):
+    assert results(CUTLASS.replace(",", separator).replace(".", mark)) == results(CUTLASS)
+
+
 ADD = {"op_name": "add", "dtype": "torch.float16", "mode": "cuda"}
 ADD["result"] = [
     {"shape_detail": [[8]], "latency": 1.0, "tflops": 0.0},
