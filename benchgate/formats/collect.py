@@ -9,8 +9,8 @@ from typing import Any
 
 from benchgate.errors import InputError
 from benchgate.formats.cells import read_times
-from benchgate.formats.units import better_for, is_time
 from benchgate.model import Result, Run
+from benchgate.units import better_for, is_time
 from benchgate_runner.protocol import Scalar, Status, case_name
 
 _WORST_FIRST = ("incorrect", "error", "timeout", "cancelled", "missing", "unsupported")

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from benchgate.formats.units import is_time
 from benchgate.model import Result, Run
-from benchgate.verdicts.units import conversion
+from benchgate.units import conversion, is_time
 
 # A host and a device on it.
 Place = tuple[str, str]

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from benchgate.errors import InputError
 from benchgate.formats.superbench import RETURN_CODE, flat_case, flat_name, split_rank
-from benchgate.formats.units import is_time
 from benchgate.model import Result, Run
+from benchgate.units import is_time
 from benchgate.verdicts.baselines import look_up
 from benchgate.verdicts.criteria import CANNOT_COMPUTE
 from benchgate.verdicts.diagnosis import Defect, Diagnosis, case_defect, conclude, hosts_of

@@ -9,8 +9,8 @@ import numpy as np
 
 from benchgate.errors import InputError
 from benchgate.formats.superbench import flat_name, split_rank
-from benchgate.formats.units import is_time
 from benchgate.model import Run
+from benchgate.units import is_time
 from benchgate.verdicts.rulefiles import SummaryRule, matching, why_unmatched
 
 
