@@ -1,5 +1,6 @@
 """The runs at which series moved, and which of those moves still need someone's attention."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,10 +10,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from benchgate.formats.units import is_time
 from benchgate.model import Run
+from benchgate.units import is_time
 from benchgate.verdicts import drift
+from benchgate.verdicts.breaks import find_break
 from benchgate.verdicts.decisions import Decision
+from benchgate.verdicts.estimates import Floats
 from benchgate.verdicts.series import Identity, Series, located, run_labels, split
 from benchgate.verdicts.steps import MIN_LEVEL_RUNS, find_levels
 from benchgate.verdicts.tolerances import DEFAULT, Amount, Tolerances
@@ -118,12 +121,21 @@ def _levels(series: Sequence[Series], tolerances: Sequence[Amount]) -> list[list
             tolerances[n].absolute(s, series[n].identity.unit) / s / 2
             for n, s in zip(numbers, size, strict=True)
         ]
-        found = find_levels(values, np.maximum(np.log1p(halves), 1e-6))
-        value = (
-            np.where(positive[found.row], np.exp(np.minimum(found.value, 700)), found.value) * size[found.row]
-        )
-        for row, start, level in zip(found.row.tolist(), found.start.tolist(), value.tolist(), strict=True):
-            levels[numbers[row]].append((start, level))
+        found = _relative_levels(values, np.maximum(np.log1p(halves), 1e-6))
+        for number, own, logs, scale in zip(numbers, found, positive, size.tolist(), strict=True):
+            levels[number] = [(at, (math.exp(min(v, 700)) if logs else v) * scale) for at, v in own]
+    return levels
+
+
+def _relative_levels(values: Floats, smallest: Floats) -> list[list[Level]]:
+    found = find_levels(values, smallest)
+    levels: list[list[Level]] = [[] for _ in values]
+    for row, start, level in zip(found.row.tolist(), found.start.tolist(), found.value.tolist(), strict=True):
+        levels[row].append((start, level))
+    for own, series, half in zip(levels, values, smallest.tolist(), strict=True):
+        start, level = own[-1]
+        if at := find_break(last := series[start:], level, 2 * half):
+            own[-1:] = [(start, float(np.median(last[:at]))), (start + at, float(np.median(last[at:])))]
     return levels
 
 

@@ -137,3 +137,24 @@ def test_each_step_is_new_on_one_night_only():
         known |= {finding.key for finding in tonight}
     assert len(told) == 2
     assert 20 < told[0] < 26 < told[1] < 32
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("runs", [6, 20, 60])
+def test_a_series_that_turns_slower_and_erratic_at_once_is_open(seed, runs):
+    values = np.r_[noisy((100, 50), seed=seed), noisy((150, runs), noise=0.1, seed=seed)]
+    assert any(abs(index - 50) <= 3 and status == "open" for index, status in steps(values))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.linspace(100, 200, 30) * noisy((1, 30)),
+        np.r_[noisy((100, 50)), np.linspace(107, 150, 10)],
+        noisy((100, 30), (110, 2), (130, 2)),
+    ],
+)
+def test_a_steep_climb_fails_though_it_has_no_level(values):
+    assert changes(values).verdict == "fail"
+    assert changes(1 / values, {"unit": "GB/s", "better": "higher"}).verdict == "fail"
+    assert changes(1 / values).verdict == "pass"
