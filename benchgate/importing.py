@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchgate import formats
 from benchgate.errors import InputError
-from benchgate.formats import run_file
+from benchgate.formats import order, run_file
 from benchgate.formats.document import Document
 from benchgate.formats.run_file import WholeRun
 from benchgate.model import Run
@@ -60,7 +60,8 @@ def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     visible = (f for f in path.rglob("*") if not any(p.startswith(".") for p in f.relative_to(path).parts))
-    return sorted(file for file in visible if file.is_file())
+    # Runs that do not say when they were measured enter history in this order.
+    return sorted((file for file in visible if file.is_file()), key=lambda file: order.natural(str(file)))
 
 
 def _read(file: Path, facts: Facts) -> list[WholeRun]:

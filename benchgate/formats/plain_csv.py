@@ -11,11 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from benchgate.errors import InputError
+from benchgate.formats import order
 from benchgate.formats.cells import CellError, read_numbers, read_times
 from benchgate.formats.document import Document, parse_json_values
 from benchgate.formats.sheet import Codes, Labels, Sheet, find_header
-from benchgate.formats.units import better_for, is_time
 from benchgate.model import Result, Run
+from benchgate.units import better_for, conversion, is_time
 from benchgate_runner.protocol import Better, Status
 
 REQUIRED = ("case", "metric", "unit", "value")
@@ -65,10 +66,10 @@ def recognise(document: Document) -> bool:
 def read(document: Document) -> list[Run]:
     table = read_table(document)
     launch = np.arange(len(table.value)) if table.launch is None else table.launch
-    order = np.lexsort((launch, table.result, table.run))
-    keys = np.stack([table.run, table.result, launch])[:, order]
+    rows = np.lexsort((launch, table.result, table.run))
+    keys = np.stack([table.run, table.result, launch])[:, rows]
     starts = np.flatnonzero(np.diff(keys, prepend=-1).any(axis=0)).tolist()
-    values = table.value[order].tolist()
+    values = table.value[rows].tolist()
     measured: list[dict[int, list[tuple[float, ...]]]] = [{} for _ in table.runs]
     for (run, result), start, end in zip(
         keys[:2, starts].T.tolist(), starts, [*starts[1:], None], strict=True
@@ -94,37 +95,37 @@ def read_table(document: Document) -> Table:
     if absent := [name for name in REQUIRED if name not in header.names]:
         raise InputError(f"line {header.line}: plain CSV needs a column called {absent[0]}")
     sheet = Sheet(document, header, (*_RESULT_COLUMNS, "run", "time", "launch"), "value")
-    results, result = _results(sheet)
-    runs, run = _runs(sheet, result)
+    results, result, scale = _results(sheet)
     launch = _never_blank(sheet, "launch")
-    return Table(
-        runs,
-        results,
-        run,
-        result,
-        launch.codes if any(launch.texts) else None,
-        _values(sheet, results, result),
-    )
+    runs, run = _runs(sheet, result, launch)
+    values = _values(sheet, results, result) * scale
+    return Table(runs, results, run, result, launch.codes if any(launch.texts) else None, values)
 
 
-def _results(sheet: Sheet) -> tuple[list[Result], Codes]:
+def _results(sheet: Sheet) -> tuple[list[Result], Codes, NDArray[np.float64]]:
+    """Also each row's position among them, and what takes its value to the first unit of its metric."""
     columns = {name: sheet.labels(name) for name in _RESULT_COLUMNS if name in sheet}
     codes, first_rows = _distinct(sheet.rows, columns.values())
     results: list[Result] = []
     positions: dict[tuple[str, ...], int] = {}
-    merged = []
+    units: dict[tuple[str, str], str] = {}
+    merged, scales = [], []
     for row in first_rows:
         try:
             result = _result({name: column[row] for name, column in columns.items()})
         except InputError as error:
             raise sheet.error(row, str(error)) from None
+        unit = units.setdefault((result.case, result.metric), result.unit)
+        scale = None if unit == result.unit else conversion(result.unit, unit)
+        result = replace(result, unit=unit) if scale else result
+        scales.append(scale or 1.0)
         key = (result.series_key, result.host, result.device, result.device_uuid, result.status)
         merged.append(positions.setdefault(key, len(results)))
         if merged[-1] == len(results):
             results.append(result)
         elif results[merged[-1]].better != result.better:
             raise sheet.error(row, f"{result.case} is better both lower and higher")
-    return results, np.array(merged, dtype=np.int32)[codes]
+    return results, np.array(merged, dtype=np.int32)[codes], np.array(scales)[codes]
 
 
 def _result(cells: dict[str, Any]) -> Result:
@@ -180,33 +181,40 @@ def _values(sheet: Sheet, results: list[Result], result: Codes) -> NDArray[np.fl
     return values
 
 
-def _runs(sheet: Sheet, result: Codes) -> tuple[list[tuple[str, datetime | None]], Codes]:
-    """Runs are in order of their earliest time or, unless all have one, of their first row."""
+def _runs(sheet: Sheet, result: Codes, launch: Labels) -> tuple[list[tuple[str, datetime | None]], Codes]:
+    """Runs are in order of their earliest time or, unless all have one, of their names or rows."""
     column = sheet.labels("time")
     try:
         times = read_times(column.texts)
     except CellError as error:
         raise sheet.error(int((column.codes == error.position).argmax()), f"the time {error}") from None
     names = _never_blank(sheet, "run")
-    if names.texts == [""] and _each_time_is_a_run(column, result):
+    if names.texts == [""] and _each_time_is_a_run(column, result, launch):
         names = _never_blank(sheet, "time")
     starts: list[datetime | None] = [None] * len(names.texts)
     for row in _distinct(sheet.rows, [names, column])[1]:
         run = int(names.codes[row])
         starts[run] = min(filter(None, [starts[run], times[int(column.codes[row])]]), default=None)
-    order = list(range(len(starts)))
     if all(starts):
-        order.sort(key=lambda run: starts[run] or datetime.min)
-    return [(names.texts[run], starts[run]) for run in order], np.argsort(order).astype(np.int32)[names.codes]
+        runs = sorted(range(len(starts)), key=lambda run: starts[run] or datetime.min)
+    elif not (runs := order.by_name(names.texts) or []):
+        rows = np.sort(np.unique(_pairs(names.codes, result), return_index=True)[1])
+        runs = order.by_rows(len(starts), names.codes[rows], result[rows])
+    return [(names.texts[run], starts[run]) for run in runs], np.argsort(runs).astype(np.int32)[names.codes]
 
 
-def _each_time_is_a_run(time: Labels, result: Codes) -> bool:
-    """Without a run column, times either tell runs apart or say when each case of one run was measured."""
+def _pairs(first: Codes, second: Codes) -> Codes:
+    return first.astype(np.int64) * (int(second.max()) + 1) + second
+
+
+def _each_time_is_a_run(time: Labels, result: Codes, launch: Labels) -> bool:
+    """Without a run column, times either tell runs apart or say when each case or launch was measured."""
     if len(time.texts) == 1:
         return False
     series = int(result.max()) + 1
-    pairs = len(np.unique(time.codes.astype(np.int64) * series + result))
-    if pairs == series:
+    pairs = len(np.unique(_pairs(time.codes, result)))
+    launches = _pairs(launch.codes, result)
+    if pairs == series or pairs == len(np.unique(launches)) == len(np.unique(_pairs(launches, time.codes))):
         return False
     if pairs > series * len(time.texts) / 2:
         return True

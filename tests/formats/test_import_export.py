@@ -199,3 +199,12 @@ def test_the_api_gives_frames_and_verdicts(tmp_path):
     assert api.changes(nights)[["run", "run_index"]].to_numpy().tolist() == [["n20", 20]]
     with pytest.raises(api.InputError, match="no runs are stored"):
         api.results()
+
+
+def test_files_without_times_enter_history_by_the_numbers_in_their_names(tmp_path):
+    for night in range(14):
+        write_csv(tmp_path / "in" / f"night{night}.csv", (100 if night < 10 else 110) + night / 100)
+    benchgate("import", tmp_path / "in", "--history")
+    assert [(c["run_index"], c["status"]) for c in benchgate("changes", "--json").json["changes"]] == [
+        (10, "open")
+    ]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from benchgate.errors import InputError
 from benchgate.formats import document, history, parse, read_history, read_runs
 from benchgate.formats.document import Document
-from benchgate.formats.units import better_for
+from benchgate.units import better_for
 
 CLEAN = """run,time,case,metric,unit,value
 b,2026-01-14T02:00:00Z,größe,time,ms,1234.5
@@ -127,8 +127,8 @@ def test_a_run_keeps_its_id_when_the_file_grows():
 def test_directions_of_units():
     for better, units in {
         "lower": "ns µs ms seconds B MiB ns/op ms/token J",
-        "higher": "GB/s Gb/sec GFLOP/s TFLOPS qps images/s IOPS MiB/s/rank 1/s",
-        None: "% ratio W score ms/s",
+        "higher": "GB/s Gb/sec GFLOP/s TFLOPS qps images/s IOPS MiB/s/rank 1/s MB/hr",
+        None: "% ratio W score ms/s bytes/cycle instructions/cycle GB/J J/s",
     }.items():
         assert {unit: better_for(unit) for unit in units.split()} == dict.fromkeys(units.split(), better)
 
@@ -168,3 +168,38 @@ def test_runs_and_history_both_give_the_median_of_launch_medians(tmp_path, rows)
     for frame in (read_history(file), history.from_runs(read_runs(file))):
         assert {(row.run, row.case): row.value for row in frame.itertuples()} == pytest.approx(medians)
         assert [order[index] for index in frame["run_index"]] == list(frame["run"])
+
+
+def test_a_metric_whose_unit_changes_stays_one_series(tmp_path):
+    path = tmp_path / "history.csv"
+    path.write_text("run,case,metric,unit,value\na,x,t,us,100\nb,x,t,ms,0.2\nb,x,t,us,200\nb,y,t,ms,3\n")
+    frame = read_history(path)
+    assert (frame["value"].tolist(), frame["unit"].tolist()) == ([100, 200, 3], ["us", "us", "ms"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("r10,x r9,x r1,x", "r1 r9 r10"),
+        ("2026-02-01,x 2026-01-31,x", "2026-01-31 2026-02-01"),
+        ("old,x new,x old,x", "old new"),
+        ("f3a1,late 9c2e,x f3a1,x", "9c2e f3a1"),
+    ],
+)
+def test_runs_without_times_go_by_their_numbers_or_else_by_the_rows_of_each_case(rows, expected):
+    text = "run,case,metric,unit,value\n" + "".join(f"{row},t,us,1\n" for row in rows.split())
+    assert [run.name for run in runs_of(text)] == expected.split()
+
+
+def test_shuffled_runs_without_times_are_refused():
+    with pytest.raises(InputError, match="different orders"):
+        runs_of("run,case,metric,unit,value\nold,x,t,s,1\nnew,x,t,s,1\nnew,y,t,s,1\nold,y,t,s,1\n")
+
+
+def test_a_time_for_each_launch_does_not_make_runs_of_them():
+    def rows(*launches):
+        lines = [f"x,t,s,{day},2026-01-0{day},{launch}" for day, launch in enumerate(launches, 1)]
+        return "\n".join(["case,metric,unit,value,time,launch", *lines])
+
+    assert [run.results[0].launches for run in runs_of(rows(0, 1, 2))] == [(1, 2, 3)]
+    assert len(runs_of(rows(0, 0, 0))) == 3
