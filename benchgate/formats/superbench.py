@@ -13,8 +13,8 @@ from typing import Any
 
 from benchgate.errors import InputError
 from benchgate.formats.document import Document
-from benchgate.formats.units import is_time
 from benchgate.model import HostRecord, Result, Run
+from benchgate.units import is_time
 from benchgate_runner.protocol import Better
 
 RETURN_CODE = "return_code"
@@ -33,6 +33,7 @@ _KINDS: list[tuple[str, str, Better | None]] = [
     (r"/return_code$", "", None),
     (r"^monitor/.*temperature", "C", None),
     (r"^monitor/.*power", "W", None),
+    (r"^monitor/.*uncorrected_ecc", "", "lower"),
     (r"^monitor/", "", None),
     (r"^gpu-burn/.*_pass$", "", "higher"),
     (r"^gpu-burn/abort$", "", "lower"),
@@ -119,7 +120,7 @@ def _results(host: str, name: str, values: Sequence[Any]) -> Iterator[Result]:
     }
     unit, better = _kind(f"{benchmark}/{metric}")
     for value in values or [None]:
-        if isinstance(value, str) and re.fullmatch(r"-?[\d.]+", value):
+        if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d+)?", value.strip()):
             raise InputError(f"{name} is the text {value!r:.40}; write numbers without quotes")
         if not isinstance(value, int | float) or not math.isfinite(value) or (better and value < 0):
             reason = f"{name} is {str(value)[:40]}, which is not a measurement"

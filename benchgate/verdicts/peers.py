@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from scipy import special
 
-from benchgate.formats.superbench import flat_name
-from benchgate.formats.units import is_time
+from benchgate.formats.superbench import flat_case, flat_name, split_rank
 from benchgate.model import Result, Run
+from benchgate.units import is_time
 from benchgate.verdicts.baselines import look_up
 from benchgate.verdicts.diagnosis import Defect, Diagnosis, case_defect, conclude, hosts_of, subject
 from benchgate.verdicts.estimates import MAD_TO_DEVIATION, Floats, Groups, centres
@@ -44,6 +44,7 @@ def diagnose_by_peers(
             judged.update(result.host for result in results)
             defects += _laggards(results, tolerances, baseline, deviations)
     defects += _absences(run, list(series.values()))
+    defects += _owed(run, baseline or {})
     why = "no peer measured the same" if baseline is None else "the baseline has none of its metrics"
     defects += [Defect(host, "incomplete", NO_PEER, why) for host in hosts_of(run) if host not in judged]
     return conclude(run, "peers" if baseline is None else "baseline", defects)
@@ -58,16 +59,23 @@ def _laggards(
     cost *= sign
     if baseline is None:
         norm, scatter = _norms(cost, [result.device for result in results])
-        error = np.hypot(error, scatter)
     else:
         norm = sign * np.array([look_up(baseline, flat_name(result)) for result in results], dtype=float)
-    for index in np.flatnonzero(cost - norm > deviations * error).tolist():
+        scatter = 0.0
+    sure = cost - norm > deviations * np.hypot(error, scatter)
+    # Erratic launches widen a device's own error, which must not excuse it from being far behind.
+    quiet = error.min() if len(error) > 1 else 0.0
+    for index in np.flatnonzero(cost - norm > deviations * np.hypot(quiet, scatter)).tolist():
         result, value, usual = results[index], sign * cost[index], sign * norm[index]
-        if abs(value - usual) > tolerances.limits(result)[0].absolute(usual, first.unit):
+        tolerance, ceiling = (limit.absolute(usual, first.unit) for limit in tolerances.limits(result))
+        if abs(value - usual) > (tolerance if sure[index] else max(tolerance, ceiling)):
             distance = f"{(value - usual) / abs(usual):+.1%} from" if usual else "against"
             whose = "its peers'" if baseline is None else "the baseline's"
             text = f"{value:.6g} {first.unit} is {distance} {whose} {usual:.6g}"
-            yield Defect(result.host, "fail", subject(result), text, result.device)
+            text += "" if sure[index] else ", but its launches differ too much to be sure"
+            yield Defect(
+                result.host, "fail" if sure[index] else "incomplete", subject(result), text, result.device
+            )
 
 
 def _norms(cost: Floats, devices: Sequence[str]) -> tuple[Floats, float]:
@@ -118,6 +126,20 @@ def _absences(run: Run, series: Sequence[Sequence[Result]]) -> Iterator[Defect]:
                     if not _is_quarantined(run, host, device):
                         why = "its peers have this result"
                         yield Defect(host, "incomplete", subject(present[0]), why, device)
+
+
+def _owed(run: Run, baseline: Mapping[str, float]) -> Iterator[Defect]:
+    """What the baseline has and a host lacks. A host that ran a suite owes only the cases planned for it."""
+    measured, planned = defaultdict(set), defaultdict(set)
+    for result in run.results if baseline else ():
+        planned[result.host].add(flat_case(result))
+        if result.value or (result.value == 0 and not is_time(result.unit)):
+            measured[result.host].add(split_rank(flat_name(result))[0])
+    wanted = {split_rank(name)[0] for name, value in baseline.items() if value and "/" in name}
+    for host in hosts_of(run):
+        for name in sorted(wanted - measured[host]):
+            if not run.suite or name.rpartition("/")[0] in planned[host]:
+                yield Defect(host, "incomplete", name, "the baseline has this result")
 
 
 def _is_quarantined(run: Run, name: str, device: str) -> bool:

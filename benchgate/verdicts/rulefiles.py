@@ -72,7 +72,8 @@ def load_baseline(path: Path) -> dict[str, float]:
         raise InputError(f"{path}: a baseline is one JSON object of metric names and numbers")
     for name, value in values.items():
         if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
-            raise InputError(f"{path}: the baseline of {name} is {value!r:.40}, not a number")
+            hint = "; write numbers without quotes" if isinstance(value, str) else ""
+            raise InputError(f"{path}: the baseline of {name} is {value!r:.40}, not a number{hint}")
     return values
 
 

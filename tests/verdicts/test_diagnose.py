@@ -294,3 +294,37 @@ def test_superbenchs_own_summary():
     overhead = [rows["kernel-launch/event_overhead", name] for name in ("mean", "p90", "min", "max")]
     assert overhead == pytest.approx([0.0097, 0.006, 0.0055, 0.1], abs=5e-5)
     assert rows["ib-loopback/IB_write_8388608_Avg_*:0", "mean"] == pytest.approx(23925.84, abs=0.01)
+
+
+def test_erratic_launches_do_not_excuse_a_device_that_is_far_behind():
+    def diagnosed(values):
+        fleet = [result(launches(100, seed=n), host=f"h{n}") for n in range(4)]
+        return diagnose_by_peers(run(*fleet, result(values, host="odd"))).hosts[0]
+
+    found = diagnosed((100, 250, 101, 200, 102, 150))
+    assert (found.host, found.verdict) == ("odd", "incomplete")
+    assert diagnosed((100, 115, 101, 112, 100, 108)).verdict == "pass"
+
+
+@pytest.mark.parametrize("time", [{}, {TIME: 0}])
+def test_a_lone_host_owes_what_the_baseline_has(tmp_path, time):
+    (tmp_path / "base.json").write_text(json.dumps({FLOPS: 100, TIME: 0.01, "gemm-flops/return_code": 0}))
+    nodes = write_nodes(tmp_path / "nodes.jsonl", a=ranks(FLOPS, 100, 100) | time)
+    outcome = benchgate("diagnose", nodes, "--baseline", tmp_path / "base.json", "--json")
+    assert (outcome.code, outcome.json["hosts"][0]["reasons"]) == (
+        3,
+        [f"{TIME}: the baseline has this result"],
+    )
+
+
+def test_uncorrected_memory_errors_fail_a_host_among_peers(tmp_path):
+    ecc = "monitor/gpu_uncorrected_ecc:0"
+    nodes = write_nodes(tmp_path / "nodes.jsonl", a=HEALTHY | {ecc: 0}, b=HEALTHY | {ecc: 3})
+    assert verdicts(benchgate("diagnose", nodes, "--json")) == {"a": "pass", "b": "fail"}
+
+
+@pytest.mark.parametrize("quoted", ["0.0105", "1e-05"])
+def test_numbers_in_quotes_are_refused_with_the_cause(diagnose, quoted):
+    for outcome in diagnose({TIME: quoted}, rule=LONGER), diagnose(HEALTHY, {TIME: quoted}, rule=LONGER):
+        assert outcome.code == 2
+        assert "without quotes" in outcome.err
