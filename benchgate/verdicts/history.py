@@ -36,6 +36,13 @@ def changes_of(
         return changes, environments(store, changes)
 
 
+def is_outside_history(source: str) -> bool:
+    if sources.is_file(source):
+        return False
+    with sources.store_of(source) as store:
+        return not store.header(source).in_history
+
+
 def _decisions() -> list[Decision]:
     url = settings.database_url()
     # Judging a file must not create a database.

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
-from benchgate.errors import InputError
-from benchgate.verdicts.units import conversion
+from benchgate.errors import InputError, suggest
+from benchgate.units import conversion
 from benchgate.yamlfile import FileModel, validate
 
 if TYPE_CHECKING:
-    from benchgate.model import Result
+    from benchgate.model import Result, Run
     from benchgate.verdicts.series import Identity
 
 # The unit of an absolute amount that is in the metric's own unit, whatever that is.
@@ -99,6 +99,16 @@ class Tolerances(FileModel):
 
 
 DEFAULT = Tolerances()
+
+
+def require_matches(flags: Iterable[str], runs: "Iterable[Run]") -> None:
+    """A misspelt pattern in a flag would leave the looser default in force."""
+    if patterns := [pattern for flag in flags if (pattern := flag.rpartition("=")[0])]:
+        names = {name for run in runs for r in run.results for name in (r.benchmark, r.case, r.metric)}
+        for pattern in patterns:
+            if not matches(pattern, *names):
+                hint = suggest(pattern, names)
+                raise InputError(f"the pattern {pattern!r} matches no benchmark, case or metric.{hint}")
 
 
 def combined(by_host: Mapping[str, Tolerances]) -> Tolerances:

@@ -47,6 +47,7 @@ def test_exit_statuses_flags_and_no_database(files, home, tmp_path):
     [
         (["--tolerance", "-2"], "not an amount"),
         (["--ceiling", "nan"], "not an amount"),
+        (["--tolerance", "slwo=1%"], "matches no benchmark"),
         (["--include", "nothing"], "matches no case"),
         (["--tolerances", "absent.yaml"], "absent.yaml"),
         (["--json", "--format", "html"], "either"),
@@ -158,3 +159,10 @@ def test_a_finding_is_new_once_and_again_after_a_week_away(store):
             told += [n for _ in findings.new_findings(found, decisions.known_findings(store, tonight.id))]
             decisions.record_findings(store, tonight.id, [finding.key for finding in found])
     assert told == [0, 11]
+
+
+def test_changes_warns_of_a_run_that_it_did_not_judge(nights):
+    assert benchgate("changes").err == ""
+    with Store.open() as store:
+        store.save_run(night(20, result(500), in_history=False))
+    assert "n20 does not feed history" in benchgate("changes", "n20").err

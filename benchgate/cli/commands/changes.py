@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from benchgate.cli import judging
-from benchgate.cli.output import SOURCE_HELP, JsonFlag
+from benchgate.cli.output import SOURCE_HELP, JsonFlag, console
 
 
 def command(
@@ -18,10 +18,15 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Find the runs at which series moved, in a file or in the stored history up to a run."""
-    from benchgate.verdicts.history import changes_of
+    from benchgate.verdicts.history import changes_of, is_outside_history
     from benchgate.verdicts.views import changes as view
 
     found, environments = changes_of(source, judging.tolerances_for(source, tolerances, tolerance), baseline)
+    if is_outside_history(source):
+        console(stderr=True).print(
+            f"warning: {source} does not feed history, so only the runs before it were judged; "
+            "`benchgate promote` adds it"
+        )
     judging.show(
         as_json, style, lambda: view.as_json(found, environments), lambda: view.as_page(found, environments)
     )

@@ -29,10 +29,12 @@ def command(
     """Say whether CANDIDATE is slower than BASE, case by case."""
     from benchgate.verdicts import inputs
     from benchgate.verdicts.comparison import compare
+    from benchgate.verdicts.tolerances import require_matches
     from benchgate.verdicts.views import comparison as view
 
     runs = [run for source in pool or () for run in inputs.load_baseline(source).runs]
     runs += [*inputs.load_baseline(base, last).runs, inputs.load_run(candidate)]
+    require_matches([*(tolerance or ()), *(ceiling or ())], runs)
     if include or exclude:
         runs = inputs.narrowed(runs, include or (), exclude or ())
     limits = judging.tolerances_for(candidate, tolerances, tolerance).with_flags("ceiling", ceiling or ())
