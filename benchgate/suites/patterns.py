@@ -1,14 +1,14 @@
 """Patterns over names. Only `*` and `?` are special, because case names are full of brackets."""
 
 from collections.abc import Collection, Iterable
-from fnmatch import fnmatchcase
 
 from benchgate.errors import InputError, suggest
+from benchgate.verdicts import tolerances
 
 
 def matches(pattern: str, case: str) -> bool:
     """Whether the pattern covers the case's whole name, or is the name of its benchmark."""
-    return pattern == case.partition("[")[0] or fnmatchcase(case, pattern.replace("[", "[[]"))
+    return pattern == case.partition("[")[0] or tolerances.matches(pattern, case)
 
 
 def selected(case: str, include: Collection[str], exclude: Collection[str]) -> bool:
