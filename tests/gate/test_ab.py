@@ -9,7 +9,7 @@ from tests.support.cli import BENCHGATE, benchgate
 from tests.support.dictated import Scripted, verdicts
 from tests.support.fleet import wait_for, write_hosts
 
-# Sleeps for as long as its image or its environment says.
+# Sleeps for as long as its environment says.
 NAP = """
 import os, time
 from benchgate_runner import Workload, benchmark
@@ -28,7 +28,9 @@ def scripted(tmp_path):
 
 def nap_suite(folder):
     (folder / "nap.py").write_text(NAP)
-    (folder / "nap.yaml").write_text("{plugins: nap.py, launches: 4, options: {duration_s: 0.01}}")
+    (folder / "nap.yaml").write_text(
+        "{plugins: nap.py, launches: 4, options: {min_samples: 3, duration_s: 0.01}}"
+    )
     return folder / "nap.yaml"
 
 
@@ -43,7 +45,7 @@ def test_sides_take_turns_so_that_drift_cancels_and_both_are_measured_again(scri
 
 def test_two_interpreters_and_a_command_that_prepares_the_host(tmp_path):
     slow = tmp_path / "slow python"
-    slow.write_text(f'#!/bin/sh\nNAP_S=0.04 exec {sys.executable} "$@"\n')
+    slow.write_text(f'#!/bin/sh\nNAP_S=0.15 exec {sys.executable} "$@"\n')
     slow.chmod(0o755)
     a = f"python={sys.executable} prepare='echo $WHO >> {tmp_path}/prepared' WHO=A"
     b = f"python='{slow}' prepare='echo B >> {tmp_path}/prepared'"
@@ -88,17 +90,17 @@ def test_a_bad_side_is_refused(side, cause):
 
 
 @pytest.mark.docker
-def test_bisecting_real_images_passes_over_one_that_cannot_run(tmp_path, docker, monkeypatch):
+def test_bisecting_real_images_passes_over_one_that_cannot_run(tmp_path, scripted, docker, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", docker.url)
     container = docker("create", docker.image, "true")
-    for number, seconds in {1: 0.002, 2: 0.002, 4: 0.04}.items():
-        docker("commit", "--change", f"ENV NAP_S={seconds}", container, f"nap:{number}")
+    for number, time in {1: 100, 2: 100.1, 4: 105}.items():
+        docker("commit", "--change", f"ENV one={time}", container, f"stack:{number}")
     docker("rm", container)
-    images = ["nap:1", "nap:2", "nap:absent", "nap:4"]
-    hosts = write_hosts(tmp_path, {"h": {"workdir": str(tmp_path / "target")}})
-    arguments = "--suite", nap_suite(tmp_path), "--hosts", hosts, "--looks", 1, "--tolerance", "500%"
-    done = benchgate("bisect", *images, "--case", "nap", *arguments, "--json")
+    images = ["stack:1", "stack:2", "stack:absent", "stack:4"]
+    hosts = write_hosts(tmp_path, {"h": {"workdir": str(tmp_path / "target"), "env": {"STATE": "/tmp"}}})
+    arguments = "--suite", scripted.suite, "--hosts", hosts, "--looks", 1, "--launches", 2
+    done = benchgate("bisect", *images, "--case", "one", *arguments, "--json")
     outcomes = {probe["image"]: probe["outcome"] for probe in done.json["probes"]}
-    assert outcomes == {"nap:4": "slow", "nap:2": "not slow", "nap:absent": "cannot run"}
+    assert outcomes == {"stack:4": "slow", "stack:2": "not slow", "stack:absent": "cannot run"}
     assert (done.code, done.json["first_slow"], done.json["suspects"]) == (3, None, images[2:])
     assert docker.containers() == []
