@@ -53,7 +53,7 @@ def culprit(finding: Finding) -> str:
 
 def outcome(finding: Finding) -> str:
     if finding.state == "waived":
-        return f"waived ({', '.join(map(str, finding.waivers))})"
+        return f"waived, no. {', '.join(map(str, finding.waivers))}"
     return "blocks" if finding.blocks else "host left out" if finding.state == "open" else "cleared"
 
 
