@@ -22,9 +22,8 @@ UNPRIVILEGED_ID = 50000
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = {"type": _name, "nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
-    parser.add_argument("--user", help="may trigger DAGs, and approve a release that names them", **names)
-    parser.add_argument("--viewer", help="may only read", **names)
+    for option, may in (("--user", "may trigger DAGs, and approve"), ("--viewer", "may only read")):
+        parser.add_argument(option, type=_name, nargs="+", action="extend", default=[], help=may)
     asked = parser.parse_args()
     if both := {*asked.user} & {*asked.viewer}:
         parser.error(f"{', '.join(sorted(both))} cannot be a user and a viewer")

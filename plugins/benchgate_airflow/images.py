@@ -10,7 +10,7 @@ from airflow.sdk import DAG, Asset, Context, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from benchgate import images
-from benchgate_airflow.links import ReleaseLink
+from benchgate_airflow.links import ReleaseLink, link_tasks
 from benchgate_airflow.releases.calendar import Calendar
 from benchgate_airflow.releases.freeze import freeze_release
 from benchgate_airflow.tasks import failing_on_bad_input, progress, text_field
@@ -52,7 +52,8 @@ def build_images_dag(
     with DAG(dag_id, params={"release": release, **_form(registry, connection)}, **arguments) as dag:
         for platform, asset in ASSETS.items():
             task(task_id=platform, outlets=[asset])(_build_platform)(platform, docker_url)
-        task(task_id="freeze")(_freeze)(docker_url).operator.operator_extra_links = (ReleaseLink("freeze"),)
+        task(task_id="freeze")(_freeze)(docker_url)
+    link_tasks(dag, ReleaseLink("freeze"))
     return dag
 
 

@@ -114,4 +114,4 @@ class Calendar:
 
 def _zone() -> tzinfo:
     name = conf.get("core", "default_timezone", fallback="utc")
-    return pendulum.local_timezone() if name == "system" else pendulum.timezone(name)
+    return pendulum.tz.get_local_timezone() if name == "system" else pendulum.timezone(name)

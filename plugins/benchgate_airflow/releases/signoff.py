@@ -22,8 +22,7 @@ def release_signoff_dag(
     calendar = Calendar.read("release")
     arguments = calendar.dag_arguments(
         "Compare a release with its baseline, and ask its approvers.",
-        # With `fail_fast`, one rejection withdraws the other approvers' requests.
-        {"default_args": RETRIES, "fail_fast": True} | dag_arguments,
+        {"default_args": RETRIES} | dag_arguments,
     )
     form = {"release": calendar.field("What was measured before is not measured again.")}
     with DAG(dag_id, params=form, **arguments) as dag:

@@ -1,0 +1,209 @@
+"""A release from its freeze to its signature, as its people see it."""
+
+import re
+import shutil
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from playwright.sync_api import expect
+
+from benchgate import images
+from benchgate.release.status import status
+from tests.support.airflow import DagRun, eventually
+from tests.support.browser import signed_in
+from tests.support.release import Project, day
+
+pytestmark = pytest.mark.airflow
+DAGS = ("build_images", "bug_bash", "release_signoff")
+PATIENT = {"timeout": 120_000}
+APPROVE = re.compile("^Approve [0-9a-f]{12}$")
+NUMPY = re.search(r"numpy==[\d.]+", images.dockerfile("cpu").read_text())[0]
+
+
+@pytest.fixture
+def publish(airflow):
+    """Puts a file among Airflow's releases, and waits until the forms offer it."""
+    folder = airflow.home / "releases"
+    folder.mkdir(exist_ok=True)
+
+    def copy(source, name):
+        shutil.copy(source, folder / name)
+        for dag in DAGS:
+            (airflow.dags / f"{dag}.py").touch()
+        eventually(lambda: all(name in choices(airflow, dag) for dag in DAGS))
+
+    yield copy
+    shutil.rmtree(folder)
+
+
+def choices(airflow, dag):
+    answer = airflow.client.get(f"/api/v2/dags/{dag}/details")
+    return answer.json()["params"]["release"]["schema"].get("values_display", {}) if answer.is_success else {}
+
+
+def trigger_from_form(page, airflow, dag):
+    page.goto(f"/dags/{dag}")
+    page.get_by_test_id("trigger-dag-button").click()
+    expect(page.get_by_role("dialog")).to_contain_text("4.2 (", **PATIENT)
+    with page.expect_response(lambda r: r.request.method == "POST" and r.url.endswith("/dagRuns")) as made:
+        page.get_by_test_id("trigger-dag-submit").click()
+    run = DagRun.of(airflow, made.value.json())
+    leave(page)
+    return run
+
+
+def leave(page):
+    """An open page keeps Airflow busy with its refreshing."""
+    page.goto("about:blank")
+
+
+def open_request(page, run, name):
+    def waiting():
+        states = run.states()
+        assert "failed" not in states.values(), run.airflow.all_logs()[-5000:]
+        return states.get(name) == "awaiting_input"
+
+    eventually(waiting, 500)
+    task = run.tasks()[name]
+    mapped = f"/mapped/{task['map_index']}" if task["map_index"] >= 0 else ""
+    page.goto(f"/{run.path.replace('dagRuns', 'runs')}/tasks/{task['task_id']}{mapped}/required_actions")
+    expect(page.get_by_test_id("hitl-option-Reject")).to_be_visible(**PATIENT)
+
+
+def answer(page, option, comment=None):
+    """The status with which Airflow takes the answer."""
+    if comment:
+        page.locator("#element_comment").fill(comment)
+    with page.expect_response(lambda response: response.request.method == "PATCH") as sent:
+        page.get_by_role("button", name=option).click()
+    leave(page)
+    return sent.value.status
+
+
+def add_waiver(page, reason):
+    page.goto("/benchgate/release?name=4.2")
+    page.get_by_label("Cases").fill("scale*")
+    page.get_by_label("Largest slowdown (%)").fill("5000")
+    page.get_by_label("Expires").fill(day(30))
+    page.get_by_label("Reason").fill(reason)
+    page.get_by_role("button", name="Add waiver").click()
+    expect(page.locator("table", has_text=reason).first).to_be_visible(**PATIENT)
+
+
+@pytest.mark.browser
+@pytest.mark.timeout(1800)
+def test_a_slow_release_is_blocked_waived_rejected_and_signed(airflow, browser, publish, tmp_path):
+    def standing():
+        with airflow.store() as store:
+            return status(store, "4.2")
+
+    today = datetime.now(ZoneInfo(airflow.timezone)).date().isoformat()
+    dates = {"freeze": today, "bug_bash": day(3), "release": day(9)}
+    publish(Project(tmp_path, name="4.2", approvers=["alice", "admin"], dates=dates).path, "next.yaml")
+    alice, admin, bob = (
+        signed_in(browser, airflow, user, reduced_motion="reduce") for user in ("alice", "admin", "bob")
+    )
+
+    # The date alone freezes it.
+    [freeze] = eventually(lambda: [run for run in airflow.runs("build_images") if "scheduled" in run.path])
+    assert freeze.wait() == "success", freeze.log("freeze")
+    assert standing().evidence.candidate.frozen_by == "the schedule"
+    next_signoff = airflow.api("GET", "dags/release_signoff")["next_dagrun_run_after"]
+    assert datetime.fromisoformat(next_signoff) == datetime.fromisoformat(f"{day(9)}T12:00").replace(
+        tzinfo=ZoneInfo(airflow.timezone)
+    )
+    bug_bash = trigger_from_form(alice, airflow, "bug_bash")
+    assert bug_bash.wait(500) == "success", bug_bash.log("findings")
+
+    # It is blocked, by name, and there is nothing to approve with.
+    signoff = airflow.trigger("release_signoff", release="next.yaml")
+    open_request(alice, signoff, "review")
+    expect(alice.get_by_text("4.2 is blocked").first).to_be_visible()
+    expect(alice.get_by_role("listitem").filter(has_text="scale")).to_contain_text("slower")
+    expect(alice.get_by_role("button", name=APPROVE)).to_have_count(0)
+    forced = {"chosen_options": [f"Approve {standing().evidence_hash[:12]}"]}
+    review = f"/api/v2/{signoff.path}/taskInstances/review/-1/hitlDetails"
+    assert airflow.client.patch(review, json=forced).status_code == 400
+
+    reason = "The <b>new</b> check is *worth* it"
+    add_waiver(admin, reason)
+    assert answer(alice, "Check again") == 200
+
+    open_request(bob, signoff, "alice")
+    expect(bob.get_by_role("listitem").filter(has_text=reason)).to_be_visible()
+    assert answer(bob, APPROVE) == 403
+
+    # A second waiver changes the evidence under the waiting requests.
+    add_waiver(admin, "Agreed with the kernel team")
+    open_request(alice, signoff, "alice")
+    assert answer(alice, APPROVE) == 200
+    eventually(lambda: signoff.states()["alice"] == "failed")
+    signoff.mark_failed()
+    assert "the evidence changed" in signoff.log("alice")
+    assert standing().decisions == []
+
+    signoff = airflow.trigger("release_signoff", release="next.yaml")
+    open_request(admin, signoff, "admin")
+    assert answer(admin, APPROVE) == 200
+    eventually(lambda: signoff.states()["admin"] == "success")
+    open_request(alice, signoff, "alice")
+    assert answer(alice, "Reject", "The notes are missing") == 200
+    assert signoff.wait() == "failed"
+    assert standing().state == "rejected"
+
+    signoff = airflow.trigger("release_signoff", release="next.yaml")
+    open_request(alice, signoff, "alice")
+    assert "admin" not in signoff.tasks()
+    assert answer(alice, APPROVE, "The notes are in") == 200
+    assert signoff.wait() == "success"
+
+    signed = standing()
+    assert signed.state == "signed"
+    assert [(d.user, d.approved, d.comment, d.evidence_hash) for d in signed.decisions] == [
+        ("admin", True, "", signed.evidence_hash),
+        ("alice", False, "The notes are missing", signed.evidence_hash),
+        ("alice", True, "The notes are in", signed.evidence_hash),
+    ]
+    bob.goto("/benchgate/release?name=4.2")
+    report = bob.locator("body")
+    for fact in ("scale", "slower", reason, "The notes are missing", "The notes are in"):
+        expect(report).to_contain_text(fact)
+    expect(report).to_contain_text(signed.evidence_hash[:12])
+    expect(bob.locator(".banner").first).to_contain_text(re.compile("signed", re.IGNORECASE))
+
+
+def test_a_bad_release_file_fails_only_its_own_runs(airflow, publish, tmp_path):
+    project = Project(tmp_path, name="5.0")
+    shutil.copy(project.path, airflow.home / "releases/good.yaml")
+    project.update(name="5.1", approvers=[])
+    publish(project.path, "bad.yaml")
+
+    assert choices(airflow, "bug_bash") == {
+        "good.yaml": f"5.0 ({day(2)})",
+        "bad.yaml": "bad.yaml (has an error)",
+    }
+    assert "bad.yaml" in airflow.api("GET", "dags/bug_bash")["description"]
+    run = airflow.trigger("bug_bash", release="bad.yaml")
+    assert run.wait() == "failed"
+    assert re.search("bad.yaml.*approvers", run.log("register"), re.DOTALL)
+
+
+@pytest.mark.docker
+def test_the_freeze_pins_what_it_built_by_digest(airflow, docker, publish, tmp_path):
+    arguments = {"BASE": docker.image, "PACKAGES": NUMPY}
+    candidate = {"build": {"stack": {"platform": "cpu", "arguments": arguments}}}
+    project = Project(tmp_path, name="6.0")
+    project.update(candidate=candidate, baseline={"images": {"stack": f"old@sha256:{'0' * 64}"}})
+    publish(project.path, "built.yaml")
+    factory = "benchgate_airflow.images.build_images_dag"
+    airflow.add_dag("freezer", factory, f"docker_url={docker.url!r}, schedule=None")
+
+    run = airflow.trigger("freezer", release="built.yaml", network="host", registry=docker.registry)
+    assert run.wait(500) == "success", run.log("freeze")
+    assert run.states()["cpu"] == "skipped"
+    with airflow.store() as store:
+        frozen = status(store, "6.0").evidence.candidate
+    assert frozen.frozen_by == "admin"
+    assert frozen.stack.images["stack"] in docker("inspect", "--format", "{{.RepoDigests}}", "benchgate-cpu")
+    assert frozen.stack.images["stack"].startswith(f"{docker.registry}/benchgate-cpu@sha256:")
