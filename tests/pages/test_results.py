@@ -170,4 +170,4 @@ def test_tasks_link_to_their_pages(airflow, visit, tmp_path):
         return text_of(visit("viewer").get(framed.removeprefix("/plugin/benchgate/benchgate/")))
 
     assert run.stored().id in linked_page("report/links", "Results")
-    assert "events.jsonl runner.log" in linked_page("measure/links?map_index=0", "Results and logs")
+    assert "✓ complete events.jsonl" in linked_page("measure/links?map_index=0", "Results and logs")
