@@ -1,7 +1,6 @@
-"""The `benchgate` command. Its modules import the rest only when a command runs, so that `--help` is quick."""
+"""The `benchgate` command. Its modules import the rest only when a command runs, to keep `--help` quick."""
 
 import importlib
-import pkgutil
 import sys
 
 import typer
@@ -9,6 +8,15 @@ import typer
 from benchgate.cli import commands
 from benchgate.cli.output import Exit
 from benchgate.errors import InputError
+
+# In the order that `--help` shows: measuring, looking, judging, releasing, and files in and out.
+_COMMANDS = (
+    *("list", "run", "info", "doctor"),
+    *("runs", "show", "report", "promote"),
+    *("compare", "changes", "diagnose", "summary", "ab", "bisect", "baseline", "history"),
+    "release",
+    *("import_", "export", "migrate", "schema"),
+)
 
 
 def build_app() -> typer.Typer:
@@ -18,9 +26,9 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    for module in pkgutil.iter_modules(commands.__path__):
-        command = importlib.import_module(f"{commands.__name__}.{module.name}").command
-        name = module.name.rstrip("_")
+    for module in _COMMANDS:
+        command = importlib.import_module(f"{commands.__name__}.{module}").command
+        name = module.rstrip("_")
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

@@ -32,7 +32,9 @@ def outlines(store: Store, headers: Sequence[Run]) -> list[Run]:
     """These runs with just enough for `Run.problems`: how each host ended, and results with only a status."""
     chosen = _runs.c.id.in_([header.id for header in headers])
     measured = sa.exists().where(_results.c.host_pk == _hosts.c.pk, _results.c.status == "ok")
-    of_hosts = sa.select(_runs.c.id, *_hosts.c["name", "state", "reason", "faults"], measured)
+    of_hosts = sa.select(
+        _runs.c.id, _hosts.c.name, _hosts.c.state, _hosts.c.reason, _hosts.c.faults, measured
+    )
     place = (_runs.c.id, _hosts.c.name, _results.c.status)
     of_results = sa.select(*place, sa.func.count()).where(_results.c.status != "ok").group_by(*place)
     hosts: dict[str, dict[str, HostRecord]] = defaultdict(dict)
