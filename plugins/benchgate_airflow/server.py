@@ -51,6 +51,8 @@ class Server:
             "AIRFLOW__CORE__PARALLELISM": "4",
             # This machine may be measuring itself.
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "600",
+            # Else a parse soon after another is dropped, and its change waits for the next.
+            "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
             "AIRFLOW__SCHEDULER__ENABLE_HEALTH_CHECK": "False",
             # On a busy machine, the default of 5 s fails tasks before they begin.
             "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
