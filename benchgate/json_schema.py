@@ -19,6 +19,9 @@ class _AsWritten(GenerateJsonSchema):
         # What the validator makes of a single value is its own affair.
         return {"anyOf": [full, {"type": ["string", "number"]}]}
 
+    def function_wrap_schema(self, schema: core_schema.WrapValidatorFunctionSchema) -> JsonSchemaValue:
+        return {"anyOf": [super().function_wrap_schema(schema), {"type": ["string", "number"]}]}
+
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         return {**super().str_schema(schema), "type": ["string", "number"]}
 

@@ -149,7 +149,9 @@ def test_limits_hold_after_decompression_and_for_nesting(tmp_path, monkeypatch):
 
 
 NAMES = st.text('ab,;"é\n[=', min_size=1, max_size=4).map("x{}x".format)
-ROWS = st.lists(st.tuples(st.sampled_from("rst"), NAMES, st.integers(0, 2), st.floats(0, 1e12)), min_size=1)
+ROWS = st.lists(
+    st.tuples(st.sampled_from(["r1", "r2", "r3"]), NAMES, st.integers(0, 2), st.floats(0, 1e12)), min_size=1
+)
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
@@ -164,7 +166,7 @@ def test_runs_and_history_both_give_the_median_of_launch_medians(tmp_path, rows)
     for run, case, launch, value in rows:
         expected.setdefault((run, case), {}).setdefault(launch, []).append(value)
     medians = {key: statistics.median(map(statistics.median, by.values())) for key, by in expected.items()}
-    order = list(dict.fromkeys(row[0] for row in rows))
+    order = sorted({row[0] for row in rows})
     for frame in (read_history(file), history.from_runs(read_runs(file))):
         assert {(row.run, row.case): row.value for row in frame.itertuples()} == pytest.approx(medians)
         assert [order[index] for index in frame["run_index"]] == list(frame["run"])
