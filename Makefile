@@ -8,7 +8,7 @@ DEVICE = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -q '^GPU' && echo cud
 nightly ui: install
 	@$(BIN)/python -m benchgate_airflow $@ $(ARGS)
 
-# The secrets and accounts of docker-compose.yaml: make env ARGS="--user ana ben --viewer vic"
+# The secrets and accounts of docker-compose.yaml: make env ARGS="--user manager approver --viewer guest"
 env:
 	@$(PYTHON) deploy/make_env.py $(ARGS)
 

@@ -20,7 +20,7 @@ def test_the_stack_does_not_start_without_secrets(deployment):
 
 
 def test_compose_accepts_the_file_and_it_keeps_its_promises(deployment):
-    deployment.make_env("--user", "ana").check_returncode()
+    deployment.make_env("--user", "manager").check_returncode()
     done = deployment.compose("config")
     assert done.returncode == 0, done.stderr
     services = yaml.safe_load(done.stdout)["services"]
@@ -41,7 +41,7 @@ def test_compose_accepts_the_file_and_it_keeps_its_promises(deployment):
         return {name for name, service in services.items() if secret in json.dumps(service)}
 
     env = deployment.env()
-    assert holders(deployment.accounts()["ana"][1]) == {"api-server"}
+    assert holders(deployment.accounts()["manager"][1]) == {"api-server"}
     assert holders(env["POSTGRES_PASSWORD"]) == {"postgres", "databases"}
     for name in ("AIRFLOW_DB_PASSWORD", "AIRFLOW_JWT_SECRET", "AIRFLOW_FERNET_KEY"):
         assert "scheduler" in holders(env[name])
@@ -49,19 +49,19 @@ def test_compose_accepts_the_file_and_it_keeps_its_promises(deployment):
 
 
 def test_a_second_make_env_keeps_secrets_and_settings(deployment):
-    deployment.make_env("--user", "ana", "ben").check_returncode()
+    deployment.make_env("--user", "manager", "approver").check_returncode()
     first, accounts = deployment.env(), deployment.accounts()
     path = deployment.folder / ".env"
     # As an editor on Windows saves it.
     path.write_bytes(b"\xef\xbb\xbf" + (path.read_text() + "WORKERS=5").replace("\n", "\r\n").encode())
-    deployment.make_env("--viewer", "ben", "--viewer", "vic").check_returncode()
+    deployment.make_env("--viewer", "approver", "--viewer", "guest").check_returncode()
 
     now = deployment.accounts()
     assert {name: role for name, (role, _) in now.items()} == {
         "admin": "admin",
-        "ana": "user",
-        "ben": "viewer",
-        "vic": "viewer",
+        "manager": "user",
+        "approver": "viewer",
+        "guest": "viewer",
     }
     assert all(now[name][1] == password for name, (_, password) in accounts.items())
     assert len({password for _, password in now.values()}) == 4
@@ -72,8 +72,8 @@ def test_a_second_make_env_keeps_secrets_and_settings(deployment):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--user", "ana:admin"], "may hold only"),
-        (["--user", "ana", "--viewer", "ana"], "cannot be a user and a viewer"),
+        (["--user", "manager:admin"], "may hold only"),
+        (["--user", "manager", "--viewer", "manager"], "cannot be a user and a viewer"),
         (["--viewer", "admin"], "always there"),
     ],
 )
@@ -84,7 +84,7 @@ def test_bad_accounts_are_refused(deployment, arguments, cause):
     assert not (deployment.folder / ".env").exists()
 
 
-@pytest.mark.parametrize("entry", ["ana:user", "ana:user:", "ana:boss:hunter2"])
+@pytest.mark.parametrize("entry", ["manager:user", "manager:user:", "manager:boss:hunter2"])
 def test_the_api_server_refuses_an_incomplete_account(deployment, entry):
     deployment.variables |= {
         "BENCHGATE_USERS": f"admin:admin:hunter2,{entry}",

@@ -32,7 +32,7 @@ class Stack(Airflow):
         address = f"127.0.0.1:{settings['POSTGRES_PORT']}"
         self.database = f"postgresql+psycopg://benchgate:{password}@{address}/benchgate"
         self.url = f"http://127.0.0.1:{settings['BENCHGATE_PORT']}"
-        self.client = self.login("ana")
+        self.client = self.login("manager")
 
     def login(self, name):
         client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
@@ -59,7 +59,7 @@ def stack(docker, tmp_path_factory):
     deployment = Deployment(tmp_path_factory.mktemp("stack"), docker.env | settings)
     for name in PRODUCT.split():
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, deployment.folder / name)
-    deployment.make_env("--user", "ana", "--viewer", "vic").check_returncode()
+    deployment.make_env("--user", "manager", "--viewer", "guest").check_returncode()
     # These hosts are all the triggerer's own container.
     hosts = {name: {"python": "python", "workdir": f"/tmp/{name}"} for name in HOSTS}
     (deployment.folder / "config/hosts.yaml").write_text(json.dumps({"hosts": hosts}))
@@ -75,7 +75,7 @@ def stack(docker, tmp_path_factory):
 
 
 def test_a_viewer_reads_and_changes_nothing(stack):
-    with contextlib.closing(stack.login("vic")) as viewer:
+    with contextlib.closing(stack.login("guest")) as viewer:
         assert viewer.get("/api/v2/dags").status_code == 200
         assert viewer.post("/api/v2/dags/nightly/dagRuns", json={"logical_date": None}).status_code == 403
     assert httpx.get(f"{stack.url}/api/v2/dags", trust_env=False).status_code == 401
