@@ -100,9 +100,9 @@ def test_a_slow_release_is_blocked_waived_rejected_and_signed(airflow, browser, 
 
     today = datetime.now(ZoneInfo(airflow.timezone)).date().isoformat()
     dates = {"freeze": today, "bug_bash": day(3), "release": day(9)}
-    publish(Project(tmp_path, name="4.2", approvers=["alice", "admin"], dates=dates).path, "next.yaml")
-    alice, admin, bob = (
-        signed_in(browser, airflow, user, reduced_motion="reduce") for user in ("alice", "admin", "bob")
+    publish(Project(tmp_path, name="4.2", approvers=["user1", "admin"], dates=dates).path, "next.yaml")
+    user1, admin, user2 = (
+        signed_in(browser, airflow, user, reduced_motion="reduce") for user in ("user1", "admin", "user2")
     )
 
     # The date alone freezes it.
@@ -113,64 +113,64 @@ def test_a_slow_release_is_blocked_waived_rejected_and_signed(airflow, browser, 
     assert datetime.fromisoformat(next_signoff) == datetime.fromisoformat(f"{day(9)}T12:00").replace(
         tzinfo=ZoneInfo(airflow.timezone)
     )
-    bug_bash = trigger_from_form(alice, airflow, "bug_bash")
+    bug_bash = trigger_from_form(user1, airflow, "bug_bash")
     assert bug_bash.wait(500) == "success", bug_bash.log("findings")
 
     # It is blocked, by name, and there is nothing to approve with.
     signoff = airflow.trigger("release_signoff", release="next.yaml")
-    open_request(alice, signoff, "review")
-    expect(alice.get_by_text("4.2 is blocked").first).to_be_visible()
-    expect(alice.get_by_role("listitem").filter(has_text="scale")).to_contain_text("slower")
-    expect(alice.get_by_role("button", name=APPROVE)).to_have_count(0)
+    open_request(user1, signoff, "review")
+    expect(user1.get_by_text("4.2 is blocked").first).to_be_visible()
+    expect(user1.get_by_role("listitem").filter(has_text="scale")).to_contain_text("slower")
+    expect(user1.get_by_role("button", name=APPROVE)).to_have_count(0)
     forced = {"chosen_options": [f"Approve {standing().evidence_hash[:12]}"]}
     review = f"/api/v2/{signoff.path}/taskInstances/review/-1/hitlDetails"
     assert airflow.client.patch(review, json=forced).status_code == 400
 
     reason = "The <b>new</b> check is *worth* it"
     add_waiver(admin, reason)
-    assert answer(alice, "Check again") == 200
+    assert answer(user1, "Check again") == 200
 
-    open_request(bob, signoff, "alice")
-    expect(bob.get_by_role("listitem").filter(has_text=reason)).to_be_visible()
-    assert answer(bob, APPROVE) == 403
+    open_request(user2, signoff, "user1")
+    expect(user2.get_by_role("listitem").filter(has_text=reason)).to_be_visible()
+    assert answer(user2, APPROVE) == 403
 
     # A second waiver changes the evidence under the waiting requests.
     add_waiver(admin, "Agreed with the kernel team")
-    open_request(alice, signoff, "alice")
-    assert answer(alice, APPROVE) == 200
-    eventually(lambda: signoff.states()["alice"] == "failed")
+    open_request(user1, signoff, "user1")
+    assert answer(user1, APPROVE) == 200
+    eventually(lambda: signoff.states()["user1"] == "failed")
     signoff.mark_failed()
-    assert "the evidence changed" in signoff.log("alice")
+    assert "the evidence changed" in signoff.log("user1")
     assert standing().decisions == []
 
     signoff = airflow.trigger("release_signoff", release="next.yaml")
     open_request(admin, signoff, "admin")
     assert answer(admin, APPROVE) == 200
     eventually(lambda: signoff.states()["admin"] == "success")
-    open_request(alice, signoff, "alice")
-    assert answer(alice, "Reject", "The notes are missing") == 200
+    open_request(user1, signoff, "user1")
+    assert answer(user1, "Reject", "The notes are missing") == 200
     assert signoff.wait() == "failed"
     assert standing().state == "rejected"
 
     signoff = airflow.trigger("release_signoff", release="next.yaml")
-    open_request(alice, signoff, "alice")
+    open_request(user1, signoff, "user1")
     assert "admin" not in signoff.tasks()
-    assert answer(alice, APPROVE, "The notes are in") == 200
+    assert answer(user1, APPROVE, "The notes are in") == 200
     assert signoff.wait() == "success"
 
     signed = standing()
     assert signed.state == "signed"
     assert [(d.user, d.approved, d.comment, d.evidence_hash) for d in signed.decisions] == [
         ("admin", True, "", signed.evidence_hash),
-        ("alice", False, "The notes are missing", signed.evidence_hash),
-        ("alice", True, "The notes are in", signed.evidence_hash),
+        ("user1", False, "The notes are missing", signed.evidence_hash),
+        ("user1", True, "The notes are in", signed.evidence_hash),
     ]
-    bob.goto("/benchgate/release?name=4.2")
-    report = bob.locator("body")
+    user2.goto("/benchgate/release?name=4.2")
+    report = user2.locator("body")
     for fact in ("scale", "slower", reason, "The notes are missing", "The notes are in"):
         expect(report).to_contain_text(fact)
     expect(report).to_contain_text(signed.evidence_hash[:12])
-    expect(bob.locator(".banner").first).to_contain_text(re.compile("signed", re.IGNORECASE))
+    expect(user2.locator(".banner").first).to_contain_text(re.compile("signed", re.IGNORECASE))
 
 
 def test_a_bad_release_file_fails_only_its_own_runs(airflow, publish, tmp_path):

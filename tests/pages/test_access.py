@@ -36,11 +36,11 @@ def routes(airflow):
 
 @pytest.fixture
 def release(airflow, tmp_path):
-    """The name of a frozen release. Its manager is alice; bob has no role in it."""
+    """The name of a frozen release. Its manager is user1; user2 has no role in it."""
     project = Project(tmp_path, name=f"pages-{tmp_path.name}", approvers=["viewer"], checklist=["notes"])
     with airflow.store() as store:
-        name = register(store, project.path, "alice")
-        freeze(store, name, "alice")
+        name = register(store, project.path, "user1")
+        freeze(store, name, "user1")
     return name
 
 
@@ -55,17 +55,17 @@ def post(client, path, release, form, headers=OWN_PAGE):
 
 
 def test_every_route_refuses_a_request_without_a_login(routes, visit):
-    stranger, alice = visit(), visit("alice")
+    stranger, user1 = visit(), visit("user1")
     for method, path in [*routes, ("GET", "no-such-page"), ("HEAD", ""), ("DELETE", "run")]:
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"Cookie": "_token=wrong"}):
             answer = stranger.request(method, path, headers=OWN_PAGE | headers)
             assert answer.status_code == 401, (method, path, headers)
     for method, path in routes:
-        assert alice.request(method, path, headers=OWN_PAGE).status_code not in (401, 403, 500)
+        assert user1.request(method, path, headers=OWN_PAGE).status_code not in (401, 403, 500)
 
 
 def test_a_read_only_user_changes_nothing_even_as_an_approver(routes, visit, release, evidence):
-    post(visit("alice"), "add-waiver", release, WAIVER)
+    post(visit("user1"), "add-waiver", release, WAIVER)
     viewer, before = visit("viewer"), evidence()
     assert "<form" not in viewer.get("release", params={"name": release}).text
     for method, path in routes:
@@ -76,15 +76,15 @@ def test_a_read_only_user_changes_nothing_even_as_an_approver(routes, visit, rel
 
     for path in [path for method, path in routes if method != "GET"]:
         assert "only the manager and the approvers" in text_of(
-            post(visit("bob"), path, release, CHANGES), 403
+            post(visit("user2"), path, release, CHANGES), 403
         )
         assert evidence() == before
-        assert post(visit("alice"), path, release, CHANGES).status_code == 303
+        assert post(visit("user1"), path, release, CHANGES).status_code == 303
         assert before != (before := evidence())
 
 
 def test_a_form_counts_only_from_the_pages_themselves(airflow, visit, release, evidence):
-    alice = visit("alice")
+    user1 = visit("user1")
     for headers in (
         {"Sec-Fetch-Site": "cross-site"},
         {"Sec-Fetch-Site": "same-site"},
@@ -93,16 +93,16 @@ def test_a_form_counts_only_from_the_pages_themselves(airflow, visit, release, e
         {},
     ):
         assert "not sent from one of these pages" in text_of(
-            post(alice, "add-waiver", release, WAIVER, headers), 403
+            post(user1, "add-waiver", release, WAIVER, headers), 403
         )
     assert not evidence().waivers
-    post(alice, "add-waiver", release, WAIVER | {"author": "bob"}, {"Origin": airflow.server.url})
-    post(visit(), "add-waiver", release, CHANGES, {"Authorization": f"Bearer {airflow.token('alice')}"})
-    assert [waiver.author for waiver in evidence().waivers] == ["alice", "alice"]
+    post(user1, "add-waiver", release, WAIVER | {"author": "user2"}, {"Origin": airflow.server.url})
+    post(visit(), "add-waiver", release, CHANGES, {"Authorization": f"Bearer {airflow.token('user1')}"})
+    assert [waiver.author for waiver in evidence().waivers] == ["user1", "user1"]
 
 
 def test_a_bad_waiver_is_refused_with_its_cause_and_what_was_typed(visit, release, evidence):
-    alice = visit("alice")
+    user1 = visit("user1")
     for field, typed, cause in [
         ("cases", "scael", "scael"),
         ("cases", " ", "cases"),
@@ -113,11 +113,11 @@ def test_a_bad_waiver_is_refused_with_its_cause_and_what_was_typed(visit, releas
         ("expires", day(-2), "expired already"),
         ("expires", "soon", "expires"),
     ]:
-        answer = post(alice, "add-waiver", release, WAIVER | {field: typed, "reason": "a long story"})
+        answer = post(user1, "add-waiver", release, WAIVER | {field: typed, "reason": "a long story"})
         assert cause in text_of(answer, 400).partition("was not added")[2].partition(" Cases ")[0]
         assert "a long story</textarea>" in answer.text
     assert "at most 65,536 bytes" in text_of(
-        post(alice, "add-waiver", release, {"reason": "x" * 70_000}), 413
+        post(user1, "add-waiver", release, {"reason": "x" * 70_000}), 413
     )
     assert not evidence().waivers
 
@@ -132,7 +132,7 @@ def test_a_release_is_listed_and_its_report_can_be_saved(visit, release):
 
 @pytest.mark.browser
 def test_a_waiver_typed_in_a_browser_stays_text_and_bears_the_users_name(airflow, browser, release, evidence):
-    page = signed_in(browser, airflow, "alice", bypass_csp=True)
+    page = signed_in(browser, airflow, "user1", bypass_csp=True)
     page.goto(f"/benchgate/release?name={release}")
     page.get_by_label("Cases").fill("scael")
     page.get_by_label("Reason").fill(MARKUP)
@@ -148,4 +148,4 @@ def test_a_waiver_typed_in_a_browser_stays_text_and_bears_the_users_name(airflow
     assert MARKUP in page.locator("main").inner_text()
     assert page.locator("img, script, .planted").count() == 0
     [waiver] = evidence().waivers
-    assert (waiver.author, waiver.cases, waiver.reason) == ("alice", ["scale*", "shift*"], MARKUP)
+    assert (waiver.author, waiver.cases, waiver.reason) == ("user1", ["scale*", "shift*"], MARKUP)

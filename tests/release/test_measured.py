@@ -10,7 +10,7 @@ from tests.support.release import Project, day
 
 @pytest.fixture(autouse=True)
 def signed_in(monkeypatch):
-    monkeypatch.setenv("LOGNAME", "alice")
+    monkeypatch.setenv("LOGNAME", "user1")
 
 
 def release(*arguments):
@@ -31,11 +31,11 @@ def test_a_real_slowdown_blocks_until_it_is_waived_and_approved(tmp_path, monkey
     assert release("waive", "1.1", *waiver).code == 0
     seen = release("status", "1.1", "--json").json["evidence_hash"][:12]
     with monkeypatch.context() as other:
-        other.setenv("LOGNAME", "carol")
-        assert "carol is not an approver" in release("approve", "1.1", "--evidence", seen).err
+        other.setenv("LOGNAME", "user3")
+        assert "user3 is not an approver" in release("approve", "1.1", "--evidence", seen).err
     assert "is signed" in release("approve", "1.1", "--evidence", seen).out
     signed = release("status", "1.1", "--format", "html")
-    assert (signed.code, "Approved by alice" in signed.out) == (0, True)
+    assert (signed.code, "Approved by user1" in signed.out) == (0, True)
     assert benchgate(*shlex.split(finding["command"])[1:]).code == 1
     assert release("status", "1.1", "--format", "html") == signed
 

@@ -19,7 +19,7 @@ def test_every_format_tells_the_same_and_keeps_text_as_text(scripted):
     )
     for document in (html, markdown):
         assert "<script>" not in document
-        for words in ("shift numpy failed on 6 devices", "up to 15% slower", "Test GPU", "Rejected by alice"):
+        for words in ("shift numpy failed on 6 devices", "up to 15% slower", "Test GPU", "Rejected by user1"):
             assert words in document
         assert status.evidence_hash in document
     assert [(f["state"], f["blocks"]) for f in json.loads(plain)["findings"]] == [

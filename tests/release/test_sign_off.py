@@ -15,7 +15,7 @@ SLOWER = when(110, stack="rc1", case="scale")
 
 
 def test_a_release_from_freeze_to_signature(store, tmp_path):
-    fleet = ScriptedFleet(store, tmp_path, hosts=2, approvers=["alice", "bob"], checklist=["notes"])
+    fleet = ScriptedFleet(store, tmp_path, hosts=2, approvers=["user1", "user2"], checklist=["notes"])
     fleet.script = SLOWER
     (finding,) = fleet.run().evidence.findings
     assert (finding.kind, finding.blame, round(finding.loss_pct)) == ("regressed", "release", 10)
@@ -32,23 +32,23 @@ def test_a_release_from_freeze_to_signature(store, tmp_path):
         fleet.decide()
     seen = fleet.status().evidence_hash
     fleet.waive(max_slowdown_pct=12)
-    signing.tick(store, "1.1", "notes", "bob")
+    signing.tick(store, "1.1", "notes", "user2")
     with pytest.raises(StaleEvidenceError):
         fleet.decide(evidence_hash=seen)
     with pytest.raises(NotAllowedError):
-        fleet.decide("carol")
-    assert fleet.decide().awaited == fleet.decide().awaited == ["bob"]
-    signed = fleet.decide("bob")
+        fleet.decide("user3")
+    assert fleet.decide().awaited == fleet.decide().awaited == ["user2"]
+    signed = fleet.decide("user2")
     assert signed.state == "signed"
     assert [(d.user, d.evidence_hash) for d in signed.decisions] == [
-        (user, signed.evidence.digest()) for user in ("alice", "bob")
+        (user, signed.evidence.digest()) for user in ("user1", "user2")
     ]
 
-    for change in (lambda: fleet.waive(failures=True), lambda: fleet.freeze(manager="bob"), fleet.reject):
+    for change in (lambda: fleet.waive(failures=True), lambda: fleet.freeze(manager="user2"), fleet.reject):
         with pytest.raises(InputError, match="is signed"):
             change()
     with mock.patch.object(status, "datetime", later(days=90)):
-        assert fleet.run() == fleet.decide("bob") == signed
+        assert fleet.run() == fleet.decide("user2") == signed
     assert [(r.file.name, r.candidate, r.signed) for r in status.releases(store)] == [("1.1", "rc1", True)]
 
 
@@ -74,7 +74,7 @@ def test_a_waiver_covers_only_what_it_says(scripted):
     assert fleet.status().state == "ready"
     with mock.patch.object(status, "datetime", later(days=1)):
         assert fleet.status().state == "blocked"
-    signing.withdraw_waiver(fleet.store, "1.1", enough.number, "alice")
+    signing.withdraw_waiver(fleet.store, "1.1", enough.number, "user1")
     assert fleet.status().state == "blocked"
 
 
@@ -91,7 +91,7 @@ def test_a_waiver_for_a_slowdown_covers_no_wrong_result(scripted):
         ({"cases": ["scael"]}, "Did you mean 'scale'"),
         ({"hosts": ["h9"]}, "matches no host"),
         ({"expires": day(-1)}, "expired already"),
-        ({"user": "carol"}, "carol may not waive"),
+        ({"user": "user3"}, "user3 may not waive"),
     ],
 )
 def test_bad_waivers_are_refused(scripted, fields, message):
@@ -100,31 +100,31 @@ def test_bad_waivers_are_refused(scripted, fields, message):
 
 
 def test_a_later_candidate_voids_evidence_approvals_and_ticks(scripted):
-    fleet = scripted(approvers=["alice", "bob"], checklist=["notes"])
+    fleet = scripted(approvers=["user1", "user2"], checklist=["notes"])
     fleet.run()
-    signing.tick(fleet.store, "1.1", "notes", "alice")
+    signing.tick(fleet.store, "1.1", "notes", "user1")
     fleet.decide()
     assert fleet.freeze().number == 1
-    assert fleet.status().awaited == ["bob"]
+    assert fleet.status().awaited == ["user2"]
     assert fleet.freeze(candidate={"prepare": "install the fix"}).stack.name == "rc2"
     now = fleet.status()
-    assert (now.state, now.awaited, now.evidence.runs) == ("pending", ["alice", "bob"], [])
+    assert (now.state, now.awaited, now.evidence.runs) == ("pending", ["user1", "user2"], [])
     assert [d.void for d in now.decisions] == ["rc2 has replaced rc1"]
     assert [candidate.stack.name for candidate in now.voided] == ["rc1"]
     assert "not ticked: notes" in now.evidence.blockers
 
 
 def test_looser_tolerances_void_an_approval_but_not_a_rejection(scripted):
-    fleet = scripted(approvers=["alice", "bob"])
+    fleet = scripted(approvers=["user1", "user2"])
     fleet.run()
-    fleet.decide("alice")
-    assert fleet.reject("bob").state == "rejected"
+    fleet.decide("user1")
+    assert fleet.reject("user2").state == "rejected"
     suite = {"name": "kernels", "plugins": ["plugin.py"], "tolerances": {"tolerance": "9%"}}
     fleet.project.write("suite.yaml", suite)
     fleet.freeze()
     assert [d.void for d in fleet.status().decisions] == ["the evidence has changed", ""]
-    assert fleet.decide("alice").state == "rejected"
-    assert fleet.decide("bob").state == "signed"
+    assert fleet.decide("user1").state == "rejected"
+    assert fleet.decide("user2").state == "signed"
 
 
 def test_a_decision_loses_to_a_change_made_while_it_is_checked(scripted):

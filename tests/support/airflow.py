@@ -17,7 +17,7 @@ from benchgate_airflow.server import USER, Server
 from tests.support.fleet import wait_for
 from tests.support.sshd import free_port
 
-ROLES = {USER: "admin", "alice": "user", "bob": "user", "viewer": "viewer"}
+ROLES = {USER: "admin", "user1": "user", "user2": "user", "viewer": "viewer"}
 
 
 def eventually(condition, limit_s=240):

@@ -65,13 +65,13 @@ class Project:
         self.hosts = {name: self.host(name) for name in hosts}
         self.fields = {
             "name": "1.1",
-            "manager": "alice",
+            "manager": "user1",
             "dates": {"freeze": day(1), "bug_bash": day(2), "release": day(9)},
             "hosts": str(self.folder / "hosts.yaml"),
             "baseline": self.side({}),
             "candidate": self.side({"scale": 40} if candidate is None else candidate),
             "groups": {"all": {"suites": [str(self.folder / "suite.yaml")]}},
-            "approvers": ["alice"],
+            "approvers": ["user1"],
         }
         self.update(**fields)
 

@@ -30,8 +30,8 @@ class ScriptedFleet:
 
     def freeze(self, **fields):
         self.project.update(**fields)
-        self.name = freezing.register(self.store, self.project.path, "alice")
-        return freezing.freeze(self.store, self.name, "alice")
+        self.name = freezing.register(self.store, self.project.path, "user1")
+        return freezing.freeze(self.store, self.name, "user1")
 
     def run(self, stage="sign_off"):
         """Returns the status; `jobs` then holds this attempt's (host, stack, cases, launches)."""
@@ -46,15 +46,15 @@ class ScriptedFleet:
     def status(self):
         return status(self.store, self.name)
 
-    def waive(self, user="alice", **fields):
+    def waive(self, user="user1", **fields):
         request = WaiverRequest(**{"cases": ["scale"], "reason": "known", "expires": day(5)} | fields)
         return signing.add_waiver(self.store, self.name, request, user)
 
-    def decide(self, user="alice", approved=True, evidence_hash=None):
+    def decide(self, user="user1", approved=True, evidence_hash=None):
         seen = evidence_hash or self.status().evidence_hash
         return signing.decide(self.store, self.name, user=user, approved=approved, evidence_hash=seen)
 
-    def reject(self, user="alice"):
+    def reject(self, user="user1"):
         return self.decide(user, approved=False)
 
     def answer(self, job, digest=None):
