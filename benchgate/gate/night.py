@@ -74,7 +74,7 @@ class Night:
 
     def judge(self, looks: int, channels: Sequence[str]) -> Judgement:
         comparison = self._compare(Look(looks, looks))
-        verdicts = Verdicts(self._run, comparison, self._changes(), among_peers(self._run))
+        verdicts = Verdicts(self._run, comparison, self._changes(), among_peers(self._run, self._tolerances))
         pages = [
             self._comparison_page(verdicts),
             *self._changes_page(verdicts.changes),

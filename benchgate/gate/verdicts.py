@@ -9,14 +9,15 @@ from benchgate.verdicts.changes import Changes
 from benchgate.verdicts.comparison import Comparison
 from benchgate.verdicts.diagnosis import Diagnosis, conclude
 from benchgate.verdicts.findings import Finding
-from benchgate.verdicts.peers import NO_PEER, diagnose_by_peers
+from benchgate.verdicts.peers import NO_PEER, diagnose_by_peers, widened
+from benchgate.verdicts.tolerances import Tolerances
 from benchgate.verdicts.views import diagnosis as diagnosis_view
 from benchgate.verdicts.views.page import Page
 
 
-def among_peers(run: Run) -> Diagnosis:
+def among_peers(run: Run, suite: Tolerances) -> Diagnosis:
     """A host without peers is judged by its own history alone."""
-    found = diagnose_by_peers(run)
+    found = diagnose_by_peers(run, widened(suite))
     defects = [defect for host in found.hosts for defect in host.defects if defect.subject != NO_PEER]
     return conclude(run, found.method, defects)
 

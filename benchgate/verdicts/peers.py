@@ -12,7 +12,7 @@ from benchgate.units import is_time
 from benchgate.verdicts.baselines import look_up
 from benchgate.verdicts.diagnosis import Defect, Diagnosis, case_defect, conclude, hosts_of, subject
 from benchgate.verdicts.estimates import MAD_TO_DEVIATION, Floats, Groups, centres
-from benchgate.verdicts.tolerances import Amount, Tolerances
+from benchgate.verdicts.tolerances import Amount, Override, Tolerances
 
 # Healthy devices of one model differ by more than one device does from night to night.
 DEFAULT = Tolerances(tolerance=Amount(5))
@@ -20,6 +20,21 @@ DEFAULT = Tolerances(tolerance=Amount(5))
 RISK = 0.01
 MIN_HOSTS_FOR_SLOTS = 3
 NO_PEER = "nothing to compare"
+
+
+def widened(suite: Tolerances) -> Tolerances:
+    """The default, but a case that its suite allows more from night to night is allowed that among peers."""
+
+    def at_least_default(tolerance: Amount | None) -> Amount | None:
+        narrower = tolerance and tolerance.unit == "%" and tolerance.size < DEFAULT.tolerance.size
+        return DEFAULT.tolerance if narrower else tolerance
+
+    rules = (Override(tolerance=suite.tolerance, ceiling=suite.ceiling), *suite.overrides)
+    return Tolerances(
+        overrides=tuple(
+            rule.model_copy(update={"tolerance": at_least_default(rule.tolerance)}) for rule in rules
+        )
+    )
 
 
 def diagnose_by_peers(

@@ -150,6 +150,14 @@ def test_a_host_behind_its_peers_fails_a_first_night(nights):
     assert "<title>Failed" in render_run(nights.store, "latest")
 
 
+@pytest.mark.parametrize(
+    ("tolerance", "slow", "verdict"), [("25%", 120, "pass"), ("15%", 120, "fail"), ("1%", 104, "pass")]
+)
+def test_a_suite_can_widen_but_not_narrow_the_tolerance_among_peers(nights, tolerance, slow, verdict):
+    limits = {"overrides": [{"match": "b", "tolerance": tolerance}]}
+    assert nights.play({"h": WELL, "i": WELL, "j": {"a": 100, "b": slow}}, limits=limits) == verdict
+
+
 def test_a_run_by_hand_is_judged_on_its_own_cases_and_tells_nobody(nights):
     nights.play()
     assert nights.play(a=100, scheduled=False) == "pass"

@@ -32,7 +32,9 @@ def write_form(folder, hosts):
     """The suite and a hosts file, as `nightly`'s form names them."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "stepped.py").write_text(BENCHMARK)
-    (folder / "suite.yaml").write_text("{plugins: stepped.py, launches: 1, deadline_s: 900}")
+    # These hosts share one busy processor, so their speed beside each other says nothing.
+    lenient = "tolerances: {tolerance: 1000000%, ceiling: 1000000%}"
+    (folder / "suite.yaml").write_text(f"{{plugins: stepped.py, launches: 1, deadline_s: 900, {lenient}}}")
     return {"suite": str(folder / "suite.yaml"), "hosts": str(write_hosts(folder, hosts))}
 
 

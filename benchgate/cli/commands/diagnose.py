@@ -35,6 +35,9 @@ def command(
     if rules:
         found = diagnose_by_rules(run, rulefiles.load_rules(rules, rulefiles.Rule), values)
     else:
-        found = peers.diagnose_by_peers(run, peers.DEFAULT.with_flags("tolerance", tolerance or ()), values)
+        limits = peers.DEFAULT.with_flags("tolerance", tolerance or ())
+        if not tolerance:
+            limits = peers.widened(judging.tolerances_for(source, None, None))
+        found = peers.diagnose_by_peers(run, limits, values)
     judging.show(as_json, style, lambda: view.as_json(found), lambda: view.as_page(found))
     raise judging.exit_with(found.verdict)
