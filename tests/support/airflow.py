@@ -126,9 +126,16 @@ class DagRun:
         return {name: task["state"] for name, task in self.tasks().items()}
 
     def log(self, name):
+        """Of every try: Airflow retries a task that resumes before it has heard of the deferral."""
         task = self.tasks()[name]
-        path = f"{self.path}/taskInstances/{task['task_id']}/logs/{task['try_number']}"
-        records = self.airflow.api("GET", f"{path}?map_index={task['map_index']}")["content"]
+        folder = f"{self.path}/taskInstances/{task['task_id']}/logs"
+        records = [
+            record
+            for attempt in range(1, max(task["try_number"], 1) + 1)
+            for record in self.airflow.api("GET", f"{folder}/{attempt}?map_index={task['map_index']}")[
+                "content"
+            ]
+        ]
         return "\n".join(f"{record['event']} {record.get('error_detail', '')}" for record in records)
 
     def xcom(self, task, key="return_value"):

@@ -21,7 +21,7 @@ _TF32_TOLERANCE = 4e-3
 @benchmark(
     providers=Levels(core=["torch"], cpu=["numpy", "torch"]),
     dtype=get_args(Precision),
-    size=Levels(core=[8192], comprehensive=[512, 1024, 2048, 4096, 8192, 16384], cpu=[256]),
+    size=Levels(core=[8192], comprehensive=[512, 1024, 2048, 4096, 8192, 16384], cpu=[128]),
     where=lambda provider, dtype: provider != "numpy" or dtype in ("fp64", "fp32"),
 )
 def gemm(inputs: Inputs, provider: str, dtype: Precision, size: int) -> Workload:

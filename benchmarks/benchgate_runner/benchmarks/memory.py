@@ -21,7 +21,7 @@ _SCALAR = 0.7310586
 @benchmark(
     providers=Levels(core=["cuda", "torch"], cpu=["numpy", "torch"]),
     operation=list(_BUFFERS),
-    bytes=Levels(core=[2**32], comprehensive=[2**power for power in range(20, 33, 2)], cpu=[2**22, 2**25]),
+    bytes=Levels(core=[2**32], comprehensive=[2**power for power in range(20, 33, 2)], cpu=[2**20, 2**23]),
 )
 def memory_bandwidth(inputs: Inputs, provider: str, operation: Operation, bytes: int) -> Workload:
     """Read, write, copy and triad in the device's memory; `bytes` counts all that is read and written."""
