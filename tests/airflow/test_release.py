@@ -91,6 +91,7 @@ def add_waiver(page, reason):
     expect(page.locator("table", has_text=reason).first).to_be_visible(**PATIENT)
 
 
+@pytest.mark.slow
 @pytest.mark.browser
 @pytest.mark.timeout(1800)
 def test_a_slow_release_is_blocked_waived_rejected_and_signed(airflow, browser, publish, tmp_path):
@@ -189,6 +190,7 @@ def test_a_bad_release_file_fails_only_its_own_runs(airflow, publish, tmp_path):
     assert re.search("bad.yaml.*approvers", run.log("register"), re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.docker
 def test_the_freeze_pins_what_it_built_by_digest(airflow, docker, publish, tmp_path):
     arguments = {"BASE": docker.image, "PACKAGES": NUMPY}

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import time
 
@@ -15,7 +14,7 @@ from tests.support.compose import ROOT, Deployment
 from tests.support.sshd import free_port
 
 pytestmark = [
-    pytest.mark.skipif(not os.environ.get("BENCHGATE_TEST_STACK"), reason="set BENCHGATE_TEST_STACK=1"),
+    pytest.mark.slow,
     pytest.mark.timeout(3600),
     pytest.mark.docker,
 ]

@@ -51,7 +51,7 @@ def ports():
         return {"port": probe.getsockname()[1], "port_end": 65535}
 
 
-@pytest.mark.skipif(not os.environ.get("TEST_TVM_TUNING"), reason="takes minutes: set TEST_TVM_TUNING=1")
+@pytest.mark.slow
 @pytest.mark.timeout(1800)
 def test_tuning_on_a_pool_outlives_a_server_and_its_records_are_reused(cpu, tmp_path, monkeypatch):
     from tvm import rpc
