@@ -25,9 +25,9 @@ class Candidates:
     budget_s: float = 0.0
     # Whether building it runs a compiler. Those are built side by side, and outside the budget.
     compiles: Callable[[str], bool] = lambda name: False
-    # The candidate on a small part of the work, or None. It returns once that is done. A candidate that is
-    # hopeless even there never runs in full.
-    pilot: Callable[[str], _Run | None] = lambda name: None
+    # The candidate on a small part of the work, or None. It returns the least microseconds that this took.
+    # A candidate that is hopeless even there never runs in full.
+    pilot: Callable[[str], Callable[[], float] | None] = lambda name: None
     describe: Callable[[str], str] = lambda name: ""
     # Turns the winner into the run that is timed.
     finish: Callable[[_Run], _Run] = lambda run: run

@@ -1,6 +1,5 @@
 """The search's decisions, on candidates whose times and faults are dictated."""
 
-import time
 from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
@@ -112,14 +111,14 @@ def test_the_candidate_that_overwrites_the_inputs_is_named():
 
 
 def test_a_plan_that_is_hopeless_on_a_part_of_the_work_never_runs_in_full():
-    pauses = {"crawling": [0.005, 0.005], "loading": [0.005]}
-
-    def pilot(name):
-        return lambda: pauses[name] and time.sleep(pauses[name].pop())
-
-    record = Field({"first": 20.0, "crawling": Incorrect("it ran"), "loading": 10.0}, pilot=pilot).choose()
-    assert (record["winner"], record["rejected"], list(record["declined"])) == ("loading", {}, ["crawling"])
-    assert record["declined"]["crawling"].endswith("µs for a part of what another does in 20 µs")
+    readings = {"slow": iter([500.0, 400.0]), "crawling": iter([9e5]), "disturbed": iter([5e3, 5.0])}
+    times = {"first": 20.0, "slow": Incorrect("it ran"), "crawling": Incorrect("it ran"), "disturbed": 10.0}
+    record = Field(times, pilot=lambda name: readings[name].__next__).choose()
+    assert (record["winner"], record["rejected"]) == ("disturbed", {})
+    assert record["declined"] == {
+        "slow": "too slow: 400 µs for a part of what another does in 20 µs",
+        "crawling": "too slow: 900,000 µs for a part of what another does in 20 µs",
+    }
 
 
 def test_a_plan_cannot_pass_on_what_its_pilot_wrote_and_unknown_knobs_end_no_search():

@@ -18,7 +18,8 @@ _MEMCPY, _MEMSET, _KERNEL, _PEER_COPY = 1, 2, 10, 22
 # a kernel's name, are the same in every record version from CUDA 11.8 to 13.4.
 _ORDER_OFFSETS = {_MEMCPY: 44, _MEMSET: 44, _KERNEL: 92, _PEER_COPY: 60}
 _NAMES = {_MEMCPY: "memcpy", _MEMSET: "memset", _PEER_COPY: "peer memcpy"}
-_BUFFER_BYTES = 2**22
+# CUPTI clears a buffer at the first launch after each `take`, so a large one slows every search.
+_BUFFER_BYTES = 2**18
 _NO_MORE_RECORDS = 12
 
 _Request = ctypes.CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))

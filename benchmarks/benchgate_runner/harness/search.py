@@ -21,8 +21,8 @@ _HEATS = ((8, 4), (3, 4), (3, 4))
 _HOPELESS, _HOPELESS_US = 3.0, 100.0
 # Once the budget is spent, neither is one this many times slower.
 _HOPELESS_LATE = 1.25
-# A pilot gets more room, since the host's clock times it and a hopeless one never runs in full.
-_HOPELESS_PILOT_US = 1000.0
+# The host's clock times a pilot, so a pause of the host may explain up to this much.
+_HOST_PAUSE_US = 20_000.0
 # A run this long varies so little that one sample at a time will do.
 _LONG_US = 2000.0
 # The default keeps its place unless it is slower by more, so that equal plans do not take turns at winning.
@@ -149,16 +149,13 @@ class _Search:
         """A kernel cannot be stopped, and some take seconds where the leader takes microseconds."""
         if (pilot := self._candidates.pilot(name)) is None:
             return
-        # Twice, since the first run may have waited for its code to load.
-        for _ in range(2):
-            started = time.perf_counter()
-            pilot()
-            time_us = (time.perf_counter() - started) * 1e6
-            if time_us < _HOPELESS * leader_us + _HOPELESS_PILOT_US:
-                return
-        raise Unsupported(
-            f"too slow: {time_us:,.0f} µs for a part of what another does in {leader_us:,.0f} µs"
-        )
+        time_us, hopeless_us = pilot(), leader_us + _HOPELESS_US
+        if hopeless_us < time_us < hopeless_us + _HOST_PAUSE_US:
+            time_us = pilot()
+        if time_us > hopeless_us:
+            raise Unsupported(
+                f"too slow: {time_us:,.0f} µs for a part of what another does in {leader_us:,.0f} µs"
+            )
 
     def _require_no_damage(self, name: str, error: Exception) -> None:
         """After a fault on the device or a stray write all others fail, and only now is the culprit known."""

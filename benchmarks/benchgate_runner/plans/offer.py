@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -115,7 +116,7 @@ class _Plans:
                 raise Unsupported(f"there is no memory for the {size / _MIB:,.0f} MiB of {name}") from None
         return bind(workspace)
 
-    def pilot(self, part: Offer | None, name: str) -> Run | None:
+    def pilot(self, part: Offer | None, name: str) -> Callable[[], float] | None:
         if part is None or self.compiles(name):
             return None
         try:
@@ -126,12 +127,17 @@ class _Plans:
             return None
         run = bind(self._workspace)
 
-        def to_its_end() -> None:
-            # Or the full run could pass its check on what this one has written.
-            spoil(run())
+        def waited_us() -> float:
+            output = run()
+            # From here, since launching may have had to load the plan's code.
+            started = time.perf_counter()
             self._synchronize()
+            ended = time.perf_counter()
+            # Or the full run could pass its check on what this one has written.
+            spoil(output)
+            return (ended - started) * 1e6
 
-        return to_its_end
+        return waited_us
 
     def compiles(self, name: str) -> bool:
         try:

@@ -70,6 +70,7 @@ class CuptiTimer(_CudaTimer):
     def __enter__(self) -> CuptiTimer:
         # What ran in the latest samples since the timer was entered.
         self.recorded: list[list[cupti.Activity]] = []
+        self._holds_left = True
         cupti.recorder().start()
         return self
 
@@ -77,14 +78,17 @@ class CuptiTimer(_CudaTimer):
         cupti.recorder().stop()
 
     def sample(self, run: Run, count: int) -> list[float]:
-        # Drains whatever ran since the last call, such as warm-up and checks.
-        cupti.recorder().take()
+        # Taking is slow, and what precedes the first hold is ignored. Only a failed call leaves holds behind.
+        if self._holds_left:
+            cupti.recorder().take()
+        self._holds_left = True
         for _ in range(count):
             self._lead_in()
             run()
             self.synchronize()
             self._rest()
         samples = by_sample(cupti.recorder().take(), count)
+        self._holds_left = False
         self.recorded = (self.recorded + samples)[-_RECORDED_SAMPLES:]
         return spans_us(samples)
 
