@@ -7,11 +7,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchgate_runner import Unsupported, Workload
+from benchgate_runner import Unsupported, Workload, best_of
 from benchgate_runner.candidates import Candidates
 from benchgate_runner.errors import Incorrect, Unmeasurable
 from benchgate_runner.harness.measure import measure
 from benchgate_runner.harness.search import choose
+from benchgate_runner.harness.timers.base import HostTimer
 from benchgate_runner.options import Options
 from benchgate_runner.plans import offer
 from benchgate_runner.plans.choice import Choice, Plan
@@ -149,6 +150,14 @@ def test_a_plan_cannot_pass_on_what_its_pilot_wrote_and_unknown_knobs_end_no_sea
     whole, part = library({0: slice(4), 1: slice(1, 4)}), library({0: slice(1), 1: slice(1)})
     workload = Workload(offer.candidates(torch, whole, Choice(), part=part), lambda: np.ones(4))
     assert list(measure(workload, CPU, Options(max_samples=1)).detail["search"]["rejected"]) == ["eng1"]
+
+
+def test_candidates_race_with_the_flush_for_their_own_output_and_not_for_a_wider_reference(monkeypatch):
+    sizes = set()
+    monkeypatch.setattr(HostTimer, "_prepare", lambda timer: sizes.add(timer.output_bytes))
+    ways = best_of(dict.fromkeys("ab", lambda: lambda: np.ones(8, np.float16)))
+    measure(Workload(ways, lambda: np.ones(8, np.float64)), CPU, Options(max_samples=1))
+    assert sizes == {16}
 
 
 @pytest.mark.parametrize(("rival_us", "winner"), [(99.7, "first"), (99.0, "rival")])

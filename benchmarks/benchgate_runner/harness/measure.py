@@ -60,7 +60,6 @@ def measure(
         name: settled(peer, device, replace(options, epsilon=None)) for name, peer in extras.peers.items()
     }
     checker = Checker(workload, timer.synchronize, options, peers)
-    timer.output_bytes = checker.output_bytes
     detail = dict(workload.detail)
     if extras.saver and workload.in_place:
         extras.saver.remember_inputs()
@@ -136,6 +135,8 @@ def _chosen(
             latest.clear()
             latest.append(candidate())
 
+        # So that the cache is flushed as it will be for the winner.
+        timer.output_bytes = checker.output_bytes
         if count > 1:
             timer.warm_up(run, 1)
         samples = timer.sample(run, count)
