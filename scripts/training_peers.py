@@ -53,19 +53,21 @@ def minimal_loop(name: str, precision: str, batch: int, device: str) -> Callable
     batches = itertools.cycle([(x, torch.randint(1000, [batch], device=device)) for x in xs])
     scaler = torch.amp.GradScaler(device, 1024.0, enabled=precision == "fp16")
 
+    def step(x: torch.Tensor, labels: torch.Tensor) -> None:
+        optimizer.zero_grad()
+        with torch.autocast(device, MIXED.get(precision), enabled=precision in MIXED):
+            loss = torch.nn.functional.cross_entropy(head(model(x).mean(1)) if head else model(x), labels)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
     def train(steps: int) -> Steps:
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(steps + 1)]
         torch.cuda.synchronize()
         began = time.perf_counter()
         marks[0].record()
-        for mark, (x, labels) in zip(marks[1:], batches, strict=False):
-            optimizer.zero_grad()
-            with torch.autocast(device, MIXED.get(precision), enabled=precision in MIXED):
-                scores = head(model(x).mean(1)) if head else model(x)
-                loss = torch.nn.functional.cross_entropy(scores, labels)
-            scaler.scale(loss).backward()
-            scaler.step(optimizer)
-            scaler.update()
+        for mark in marks[1:]:
+            step(*next(batches))
             mark.record()
         torch.cuda.synchronize()
         mean = (time.perf_counter() - began) / steps * 1e6
@@ -117,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--models", nargs="+", choices=zoo.MODELS, default=list(zoo.MODELS))
     parser.add_argument("--precisions", nargs="+", choices=[*MIXED, "tf32", "fp32"], default=["bf16"])
-    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--batch", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--seconds", type=float, default=0.4, help="that each is timed for in a round")
     arguments = parser.parse_args()

@@ -53,7 +53,8 @@ def _makes_sense(
     providers=["torch"],
     model=Levels(core=list(zoo.MODELS), cpu=["lstm"]),
     precision=Levels(core=["bf16"], comprehensive=get_args(Precision), cpu=["fp32"]),
-    batch=Levels(core=[32], comprehensive=[32, 128], cpu=[1]),
+    # At 32 a fast GPU waits for the host, and could get much slower unseen.
+    batch=Levels(core=[128], comprehensive=[32, 128], cpu=[1]),
     where=_makes_sense,
     alone=True,
 )
