@@ -16,6 +16,7 @@ import argparse
 import ctypes
 import json
 import os
+import random
 import resource
 import shlex
 import socket
@@ -33,6 +34,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from benchgate.model.units import conversion
+from benchgate_runner.serving.prompts import words
 
 BENCHGATE = str(Path(sys.executable).with_name("benchgate"))
 TIMED_SERVER = Path(__file__).parents[1] / "tests" / "support" / "timed_server.py"
@@ -101,11 +103,15 @@ def guidellm(program: str, tokenizer: str) -> Client:
 
 def vllm_bench(program: str) -> Client:
     def client(load: Load, folder: Path) -> tuple[list[Any], Any]:
+        # Prompts like ours, since the server's time to tokenize is part of the first token's.
+        lines = (
+            json.dumps({"prompt": words(random.Random(), load.input_tokens)}) for _ in range(load.requests)
+        )
+        (prompts := folder / "prompts.jsonl").write_text("\n".join(lines))
         command = [program, "bench", "serve", "--base-url", load.url, "--model", load.model, "--ignore-eos"]
         command += ["--max-concurrency", load.streams, "--num-prompts", load.requests, "--temperature", 0]
-        command += ["--dataset-name", "random", "--random-input-len", load.input_tokens]
-        # With one seed, later runs would find their prompts in the server's cache.
-        command += ["--random-output-len", load.output_tokens, "--seed", int(time.time())]
+        command += ["--dataset-name", "custom", "--dataset-path", prompts, "--skip-chat-template"]
+        command += ["--custom-output-len", load.output_tokens]
         command += ["--percentile-metrics", "ttft,tpot,itl,e2el", "--save-result", "--result-dir", folder]
         return [*command, "--result-filename", "result.json"], folder / "result.json"
 
@@ -187,7 +193,11 @@ def known(options: argparse.Namespace) -> bool:
 
 
 def beside_vllm(options: argparse.Namespace) -> bool:
-    print("| Streams | Figure | benchgate | vllm bench serve | Difference | Its own range |\n|-|-|-|-|-|-|")
+    print(
+        "| Streams | Figure | benchgate | vllm bench serve | Difference | Its range | Ours |\n"
+        + "|-" * 7
+        + "|"
+    )
     clients, met = (ours, vllm_bench(options.vllm)), True
     for streams, requests in REQUESTS.items():
         load = Load(options.url, options.model, streams, requests, 512, 128)
@@ -201,7 +211,8 @@ def beside_vllm(options: argparse.Namespace) -> bool:
             value, peer = statistics.median(own), statistics.median(theirs)
             change, spread = value / peer - 1, (max(theirs) - min(theirs)) / peer
             met &= change <= -0.5 if name.startswith("wall") else abs(change) <= max(0.03, spread)
-            print(f"| {streams} | {name} | {value:,.2f} | {peer:,.2f} | {change:+.1%} | {spread:.1%} |")
+            ranges = f"{spread:.1%} | {(max(own) - min(own)) / value:.1%}"
+            print(f"| {streams} | {name} | {value:,.2f} | {peer:,.2f} | {change:+.1%} | {ranges} |")
     return met
 
 
