@@ -32,7 +32,8 @@ def _pooled(members: Sequence[Series]) -> Series:
     runs, first, run_of = np.unique(indices, return_index=True, return_inverse=True)
     groups = Groups.by(values, run_of)
     own = [item for series in members for item in series.accepted.items() if matches(item[1].host, last.pool)]
-    # One slow node is no new level of its pool, unless the pool is named.
+    # A step of the median can hide in the spread between nodes, so accepting it takes no proof of a loss.
+    # It frees no GPU from its baseline: `Series.moved_pool` says that.
     accepted = {
         index: same[-1][1]
         for index, same in grouped(own, lambda item: item[0]).items()

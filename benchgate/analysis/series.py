@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +40,8 @@ class Series:
     # That of its node. The series of a pool's model has those of its GPUs as `members`, the latest last.
     pool: str = ""
     members: tuple["Series", ...] = ()
+    # The runs whose acceptance cost the pool's other GPUs their baselines, pinned ones too.
+    moved_pool: Sequence[int] = ()
     # That of a host whose place this one had when its first value did not pass, and which has come back.
     predecessor: "Series | None" = None
 
@@ -74,6 +77,7 @@ def split(
     passed = history["in_baseline"].to_numpy(bool)
     kept, joined = np.ones(len(history), bool), passed.copy()
     acceptances: dict[int, Decision] = {}
+    moves_pool = np.zeros(len(history), bool)
     pools = _pools(history, locations)
     numbers = {label: index for index, label in run_labels(history).items()}
     for decision in (d for d in decisions if d.run in numbers and d.action != "excuse"):
@@ -91,9 +95,12 @@ def split(
             acceptances |= dict.fromkeys(failed or rows, decision)
             if of_pools := [row for row in rows if whole[where[row]]]:
                 # One slow node must not cost the others their baselines, unless the pool is named.
-                moved = _moved(history, of_pools, subjects, what, pools, where) | (decision.host != "*")
-                outdated = _outdated(of_pools, moved, subjects, what, pools, where)
-                kept[outdated & (run_index < numbers[decision.run])] = False
+                named = decision.host != "*"
+                losing = of_pools if named else _losing(history, of_pools, subjects, what, pools, where)
+                moved = _moved(losing, losing if named else own.tolist(), subjects, what, pools, where)
+                series = what.astype(np.int64) * len(pools) + where
+                kept[moved & ~np.isin(series, series[of_pools]) & (run_index < numbers[decision.run])] = False
+                moves_pool[of_pools] |= moved[of_pools]
 
     kinds = _kinds(subjects, what, locations, where)
     latest = _latest_locations(locations, where, run_index, fleet, pools, kinds)
@@ -116,7 +123,8 @@ def split(
         decided = accepted.get(int(number[row]), {})
         arrays = order[span], indices[span], values[span], joined[span]
         pool = pool_of.get(subject.host, pools[where[row]])
-        found.append(Series(described[what[row]][0], subject, decided, *arrays, pool))
+        moving = indices[span][moves_pool[order[span]]].tolist() if decided else ()
+        found.append(Series(described[what[row]][0], subject, decided, *arrays, pool, moved_pool=moving))
     return found
 
 
@@ -125,22 +133,22 @@ def measured_as(subject: Subject) -> tuple[str, ...]:
     return any_peer(subject.case), subject.provider, subject.metric, subject.device_model
 
 
-def _moved(
+def _losing(
     history: pd.DataFrame,
     accepted: list[int],
     subjects: Sequence[Subject],
     what: Ints,
     pools: Sequence[str],
     where: Ints,
-) -> NDArray[np.bool_]:
-    """Whether each row showed a loss. A new GPU that is within its pool's range was only held back."""
+) -> list[int]:
+    """The rows that showed a loss. A new GPU that is within its pool's range was only held back."""
     passed, run_index = history["in_baseline"].to_numpy(bool), history["run_index"].to_numpy()
     earlier = passed & (run_index < run_index[accepted[0]])
     cost = history["value"].to_numpy(np.float64) * np.array([subject.sign for subject in subjects])[what]
     kind, series = _in_pools(what, pools, where), what.astype(np.int64) * len(pools) + where
     worst = pd.Series(cost[earlier]).groupby(kind[earlier]).max().reindex(kind[accepted]).to_numpy()
     usual = (cost[accepted] <= worst) & ~np.isin(series[accepted], series[earlier])
-    return np.asarray(~passed[accepted] & ~usual)
+    return [*compress(accepted, ~passed[accepted] & ~usual)]
 
 
 def _in_pools(number: Ints, pools: Sequence[str], where: Ints) -> NDArray[np.int64]:
@@ -148,20 +156,19 @@ def _in_pools(number: Ints, pools: Sequence[str], where: Ints) -> NDArray[np.int
     return np.asarray(number.astype(np.int64) * len(pools) + pd.factorize(np.array(pools))[0][where])
 
 
-def _outdated(
-    accepted: list[int],
-    moved: NDArray[np.bool_],
+def _moved(
+    losing: list[int],
+    among: list[int],
     subjects: Sequence[Subject],
     what: Ints,
     pools: Sequence[str],
     where: Ints,
 ) -> NDArray[np.bool_]:
-    """The rows of a pool's other GPUs, for each measurement that has `moved` on most of the accepted ones."""
+    """All of a pool's rows of each measurement for which more than half of those `among` are `losing`."""
     measurement = pd.factorize(np.array([repr(measured_as(subject)) for subject in subjects]))[0][what]
     kind = _in_pools(measurement, pools, where)
-    series = what.astype(np.int64) * len(pools) + where
-    share = pd.Series(moved).groupby(kind[accepted]).mean()
-    return np.isin(kind, share.index[share > 0.5]) & ~np.isin(series, series[accepted])
+    share = pd.Series(np.isin(among, losing)).groupby(kind[among]).mean()
+    return np.isin(kind, share.index[share > 0.5])
 
 
 def _pools(history: pd.DataFrame, locations: Sequence[Location]) -> list[str]:

@@ -34,7 +34,7 @@ SUMMARY_EVERY = 7
 # Bounds the memory of catching up with a long history.
 RUNS_A_READ = 56
 # Raising it has every stored summary made again.
-SUMMARY_FORMAT = 4
+SUMMARY_FORMAT = 5
 
 
 @dataclass(frozen=True)
@@ -277,6 +277,9 @@ def _cut_down(
     decided = frame["run"].isin({decision.run for decision in decisions})
     # These tell what an acceptance was about, and that a series began with a value that is now excluded.
     kept |= (decided & ~frame["in_baseline"]).to_numpy()
+    if "pool" in frame:
+        # Without the GPUs that passed, one slow node would be most of its night.
+        kept |= (decided & frame["pool"].ne("")).to_numpy()
     if (excluded := frame["run"].isin(_excluded(decisions))).any():
         kept |= (excluded & ~frame.duplicated(["series", "host", "device", "device_uuid"])).to_numpy()
     needed = frame["host"].isin({*frame["host"][kept | decided]})

@@ -7,7 +7,6 @@ from functools import cache
 
 from benchgate.analysis.baselines import baseline_of
 from benchgate.analysis.locations import Fleet
-from benchgate.analysis.pools import pooled_series
 from benchgate.analysis.series import Series, measured_as
 from benchgate.analysis.stand_ins import in_slot
 from benchgate.experiments.baselines import merged
@@ -54,11 +53,11 @@ def nightly_baseline(
     earlier = [own for own in earlier if history.has_joined(own) or current[_place(own.subject)] is own]
     earlier = [own for own in earlier if not was_fallback(own.subject)]
     excused = _excuses(history, current, pools)
-    accepted = {
-        (pool.pool, measured_as(pool.subject)): pool.accepted
-        for pool in pooled_series(earlier)
-        if pool.accepted
-    }
+    moved = grouped(
+        ((one, one.accepted[at]) for one in earlier for at in one.moved_pool if at in one.accepted),
+        lambda item: (item[0].pool, measured_as(item[0].subject)),
+    )
+    accepted = {key: {decision for _, decision in own} for key, own in moved.items()}
     established = {_any_conditions(series.subject) for series in earlier if history.has_joined(series)}
     locations = {base.id: Fleet.of(base).counterparts(Fleet.of(run)) for base in named}
 
@@ -68,7 +67,7 @@ def nightly_baseline(
     def still_counts(base: Run, result: Result) -> bool:
         subject = as_tonight(base, result)
         decisions = [*series.accepted.values()] if (series := current.get(_place(subject))) else []
-        decisions += accepted.get((pools.get(subject.host, ""), measured_as(subject)), {}).values()
+        decisions += accepted.get((pools.get(subject.host, ""), measured_as(subject)), ())
         replaced = pinned_at and any(decision.time >= pinned_at for decision in decisions)
         return not replaced and ((result.series_key, subject.location) in measured or not excused(subject))
 

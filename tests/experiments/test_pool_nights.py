@@ -106,6 +106,17 @@ def test_nor_does_it_if_the_others_of_its_night_were_new(nights, others):
     assert row(nights, "c", 1.03) == "f"
 
 
+def test_nor_does_it_free_the_others_from_a_pinned_baseline(nights):
+    assert row(nights, "abcd") == "p"
+    assert benchgate("baseline", "pin", "v1", "night1", "--reason", "released", "--by", "me").code == 0
+    pinned = {"baseline": "v1"}
+    assert row(nights, "c c c", 1.015, pinned) == "ppp"
+    hosts = {n: Machine({"a": 130 if n == "a" else TIMES[n]}, pool="p") for n in "aef"}
+    assert nights.play(hosts, **pinned) == "fail"
+    decide("accept", nights.run)
+    assert row(nights, "c", 1.03, pinned) == "f"
+
+
 def links(nights, draws, time=100, **machine):
     def cases(node, draw):
         return {f"link[across=pairs,peer={peer}]": time for peer in draw if peer != node}
@@ -128,6 +139,17 @@ def test_a_new_pair_is_held_against_the_pools_other_pairs(nights):
     assert links(nights, "ab ij", 130, **fast) == "pp"
     assert benchgate("compare", "night1", "night2").code == 0
     assert benchgate("compare", "night1", "night4").code == 1
+
+
+def test_accepting_one_slow_pair_leaves_the_others_their_baselines(nights):
+    assert links(nights, "ab cd") == "pp"
+    hosts = {
+        n: Machine({f"link[across=pairs,peer={p}]": t}, pool="p")
+        for n, p, t in [("a", "b", 130), ("b", "a", 100)]
+    }
+    assert nights.play(hosts) == "fail"
+    decide("accept", nights.run, "--match", "link[across=pairs,peer=b]")
+    assert links(nights, "cd", 104) == "f"
 
 
 def test_a_new_timer_is_told_once_and_new_conditions_until_they_are_accepted(nights):
@@ -158,6 +180,18 @@ def test_a_loss_does_not_pass_once_the_pools_first_night_is_only_in_the_summary(
     monkeypatch.setattr(history, "SUMMARY_EVERY", 1)
     assert row(nights, "a", 1.01) + row(nights, "e", 1.3) + row(nights, "a " * 11) == "pf" + "p" * 11
     assert row(nights, "e", 1.3) == "f"
+
+
+def test_one_slow_node_is_no_majority_once_its_night_is_only_in_the_summary(nights, monkeypatch):
+    monkeypatch.setattr(history, "RECENT_RUNS", 2)
+    monkeypatch.setattr(history, "SUMMARY_EVERY", 1)
+    assert row(nights, "abcd") == "p"
+    hosts = {n: Machine({"a": 130 if n == "a" else TIMES[n]}, pool="p") for n in "abc"}
+    assert nights.play(hosts) == "fail"
+    decide("accept", "night2")
+    # Their best and their last values come later, so only the decision needs those of that night.
+    assert row(nights, "bc " * 4) + row(nights, "bc " * 8, 0.997) == "p" * 12
+    assert row(nights, "d", 1.03) == "f"
 
 
 def test_a_case_that_spans_nodes_is_one_series_whichever_are_drawn(nights):
