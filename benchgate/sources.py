@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from benchgate import settings
-from benchgate.errors import InputError
+from benchgate.errors import InputError, naming
 from benchgate.model import Run
 from benchgate.model.records import in_bulk
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from benchgate.formats.document import Document
+    from benchgate.model.tolerances import Tolerances
     from benchgate.model.verdicts import Verdict
     from benchgate.store import Store
+
+T = TypeVar("T")
 
 
 def is_file(source: str) -> bool:
@@ -54,12 +59,38 @@ def load_verdict(source: str) -> Verdict | None:
 
 def load_history(source: str) -> pd.DataFrame:
     """A file's runs, or the stored history up to that run."""
+    return history_and_tolerances(source)[0]
+
+
+def run_and_tolerances(source: str) -> tuple[Run, Tolerances]:
+    """With those that the run carries, from its suites."""
     if not is_file(source):
         with store_of(source) as store:
-            return store.history(until=source)
-    from benchgate.formats import read_history
+            return store.load_run(source), store.tolerances(source)
+    from benchgate.formats import parse
 
-    return read_history(Path(source))
+    with in_bulk():
+        runs, tolerances = _parsed(Path(source), parse)
+    return replace(runs[-1], name=runs[-1].name or source), tolerances
+
+
+def history_and_tolerances(source: str) -> tuple[pd.DataFrame, Tolerances]:
+    """With those that its last run carries."""
+    if not is_file(source):
+        with store_of(source) as store:
+            return store.history(until=source), store.tolerances(source)
+    from benchgate.formats import parse_history
+
+    return _parsed(Path(source), parse_history)
+
+
+def _parsed(path: Path, parse: Callable[[Document], T]) -> tuple[T, Tolerances]:
+    from benchgate.formats.document import Document
+    from benchgate.model.tolerances import DEFAULT
+
+    with naming(path):
+        document = Document.open(path)
+        return parse(document), document.tolerances or DEFAULT
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from benchgate.analysis.gating import gated
 from benchgate.config.yamlfile import load_yaml, validate
 from benchgate.experiments.baselines import Baseline, noises_for, pooled
 from benchgate.model import Run, Subject
-from benchgate.model.tolerances import DEFAULT, Tolerances, from_flags, require_hosts, unmatched
+from benchgate.model.tolerances import Tolerances, from_flags, require_hosts, unmatched
 from benchgate.model.verdicts import Changes, Comparison
 
 
@@ -37,25 +37,6 @@ class Limits:
         return flagged
 
 
-def stored_tolerances(source: str) -> Tolerances:
-    if not sources.is_file(source):
-        with sources.store_of(source) as store:
-            return store.tolerances(source)
-    # No other file holds any, and a large one is not read twice.
-    if not source.endswith(".benchgate"):
-        return DEFAULT
-    from benchgate.formats import run_file
-    from benchgate.formats.document import Document
-
-    document = Document.open(Path(source))
-    return (run_file.read_whole(document)[-1].tolerances if run_file.recognise(document) else None) or DEFAULT
-
-
-def load_run(source: str) -> Run:
-    run = sources.load_run(source)
-    return replace(run, name=run.name or source) if sources.is_file(source) else run
-
-
 def load_baseline(source: str) -> list[Run]:
     baseline = Baseline.named(source)
     with sources.existing_store() as store:
@@ -69,11 +50,11 @@ def compare_sources(
     include: Collection[str] = (),
     exclude: Collection[str] = (),
 ) -> Comparison:
-    candidate = load_run(source)
+    candidate, stored = sources.run_and_tolerances(source)
     with sources.existing_store() as store:
         base, notes = pooled(store, baselines, candidate)
         subjects = [result for run in (*base, candidate) for result in run.results]
-        tolerances = limits.on(stored_tolerances(source), subjects)
+        tolerances = limits.on(stored, subjects)
         if limits.file:
             idle = unmatched(tolerances.overrides, subjects, complete=False)
             notes += [rule.idle_note() for rule in idle]
@@ -101,14 +82,15 @@ def changes_of(source: str, limits: Limits, baseline: str | None = None) -> Chan
     from benchgate.analysis.pools import with_pools
     from benchgate.analysis.series import run_labels, split
 
-    history, named = sources.load_history(source), Baseline.named(baseline) if baseline is not None else None
+    history, stored = sources.history_and_tolerances(source)
+    named = Baseline.named(baseline) if baseline is not None else None
     with sources.existing_store() as store:
         if store:
             from benchgate.experiments.history import with_environments
             from benchgate.store.decisions import standing_decisions
         decisions = standing_decisions(store) if store else []
         series = split(history, decisions)
-        tolerances = limits.on(stored_tolerances(source), [one.subject for one in series])
+        tolerances = limits.on(stored, [one.subject for one in series])
         series = [one for one in series if not tolerances.is_off(one.subject)]
         pinned = (named.load(store), named.pinned_at) if named else ((), None)
         found = find_changes(with_pools(series), run_labels(history), tolerances, decisions, *pinned)

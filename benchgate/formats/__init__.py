@@ -67,14 +67,17 @@ def read_runs(path: Path) -> list[Run]:
 
 
 def read_history(path: Path) -> "pd.DataFrame":
-    """The runs in a file as a history frame: a row for each run, series, host and device."""
+    with naming(path):
+        return parse_history(Document.open(path))
+
+
+def parse_history(document: Document) -> "pd.DataFrame":
+    """The runs in a document as a history frame: a row for each run, series, host and device."""
     from benchgate.formats import csv_table, history, plain_csv
 
-    with naming(path):
-        document = Document.open(path)
-        if plain_csv.is_bare(document):
-            return history.from_table(csv_table.read_table(document, plain_csv.header_of(document)))
-        return history.from_runs(parse(document))
+    if plain_csv.is_bare(document):
+        return history.from_table(csv_table.read_table(document, plain_csv.header_of(document)))
+    return history.from_runs(parse(document))
 
 
 def parse(document: Document, format_name: str = "") -> list[Run]:

@@ -60,7 +60,9 @@ def recognise(document: Document) -> bool:
 
 
 def read(document: Document) -> list[Run]:
-    return [whole.run for whole in read_whole(document)]
+    wholes = read_whole(document)
+    document.original.tolerances = wholes[-1].tolerances
+    return [whole.run for whole in wholes]
 
 
 def read_whole(document: Document) -> list[WholeRun]:

@@ -1,5 +1,6 @@
 """A value becomes a baseline only by passing, by being the first, or by someone's decision."""
 
+import gzip
 from dataclasses import replace
 from datetime import timedelta
 
@@ -132,5 +133,17 @@ def test_a_run_file_is_judged_by_its_suites_tolerances_as_the_stored_run_is(
 ):
     nights.play(a=100)
     nights.play(a=value, limits=limits)
-    assert benchgate("export", "night2", "-o", file := tmp_path / "night.benchgate").code == 0
-    assert [benchgate("compare", "night1", source).code for source in ("night2", file)] == [code, code]
+    file = tmp_path / "night.benchgate"
+    assert benchgate("export", "night2", "-o", file).code == 0
+    (renamed := tmp_path / "night.benchgate.gz").write_bytes(file.read_bytes())
+    (unpacked := tmp_path / "night.json").write_bytes(gzip.decompress(file.read_bytes()))
+    for source in ("night2", file, renamed, unpacked):
+        assert benchgate("compare", "night1", source).code == code
+
+
+def test_so_are_the_steps_in_it(nights, tmp_path):
+    for night in range(8):
+        nights.play(a=100 + night % 2 / 100 + 1.5 * (night > 3), limits={"tolerance": "0.5%"})
+    file = tmp_path / "nights.benchgate"
+    assert benchgate("export", *(f"night{n + 1}" for n in range(8)), "-o", file).code == 0
+    assert benchgate("changes", file.rename(tmp_path / "download")).code == 1

@@ -13,14 +13,7 @@ from benchgate.cli.output import SOURCE_HELP, warn
 from benchgate.cli.verdict_output import VerdictOutput
 from benchgate.errors import InputError
 from benchgate.experiments.baselines import Baseline
-from benchgate.experiments.judging import (
-    Limits,
-    changes_of,
-    compare_sources,
-    load_baseline,
-    load_run,
-    stored_tolerances,
-)
+from benchgate.experiments.judging import Limits, changes_of, compare_sources, load_baseline
 from benchgate.grouping import grouped
 from benchgate.model.records import in_bulk
 from benchgate.model.tolerances import Amount, Tolerances
@@ -92,7 +85,7 @@ def diagnose(
     """Find bad hosts and GPUs: by rules, or else by how far each is behind its peers (by default 5%)."""
     if rules and tolerance:
         raise InputError("rules hold their own limits; give either --rules or --tolerance")
-    run, values = load_run(source), None
+    (run, stored), values = sources.run_and_tolerances(source), None
     if baseline is not None and sources.is_file(baseline):
         values = rulefiles.load_baseline(Path(baseline))
     elif baseline is not None:
@@ -102,7 +95,7 @@ def diagnose(
     if rules:
         found = diagnose_by_rules(run, rulefiles.load_rules(rules, rulefiles.Rule), values)
     else:
-        default = Tolerances(tolerance=peers.FLOOR) if tolerance else stored_tolerances(source)
+        default = Tolerances(tolerance=peers.FLOOR) if tolerance else stored
         limits = Limits(tolerance=tolerance).on(default, run.results)
         floor = Amount(0) if tolerance else peers.FLOOR
         if values is None:
@@ -119,7 +112,7 @@ def summary(
     printing: VerdictOutput,
 ) -> None:
     """Statistics over the hosts of a run, by SuperBench's summary rules."""
-    run = load_run(source)
+    run, _ = sources.run_and_tolerances(source)
     rows = summarise(run, rulefiles.load_rules(rules, rulefiles.SummaryRule))
     tables = [
         Table(
