@@ -128,10 +128,10 @@ def test_a_benchmarks_own_types_reach_the_log_as_plain_values(tmp_path):
 
 def test_a_name_that_is_not_utf8_does_not_damage_the_log(tmp_path):
     log = EventLog(tmp_path / "log")
-    log.write(Notice("cannot read caf\udce9 or café 🙂"))
+    log.write(Notice("cannot read caf\udce9 or café\u2028🙂"))
     log.close()
     found = events.read((tmp_path / "log").read_bytes())
-    assert (found.damage, found.events[0][1]) == ([], Notice("cannot read caf? or café 🙂"))
+    assert (found.damage, found.events[0][1]) == ([], Notice("cannot read caf? or café\u2028🙂"))
 
 
 def test_only_the_first_launch_searches(tmp_path):

@@ -36,9 +36,9 @@ class EventLog:
         # Devices and versions are read from the machine, and must stay as they are.
         if (mask := masking.current()) and not isinstance(event, Started):
             fields = {name: mask.values(value) for name, value in fields.items()}
+        text = json.dumps(header | fields, ensure_ascii=False, default=str, separators=(",", ":"))
         # A file's name that is not UTF-8 has lone surrogates, for which the controller would refuse the line.
-        valid = json.loads(json.dumps(fields, ensure_ascii=False, default=str).encode(errors="replace"))
-        line = (json.dumps(header | valid, separators=(",", ":")) + "\n").encode()
+        line = f"{text}\n".encode(errors="replace")
         if self._file.write(line) != len(line):
             raise OSError("the disk that holds the job is full")
         self._count += 1
