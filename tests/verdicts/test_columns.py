@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from benchgate import formats
-from benchgate.analysis import columns
+from benchgate.analysis import cases, columns
 from benchgate.analysis.comparison import compare
 from benchgate.analysis.estimates import Groups
 from benchgate.analysis.slots import Slots
@@ -20,6 +20,7 @@ from benchgate.formats.document import Document
 from benchgate.model import HostRecord
 from benchgate.model.records import copies, in_bulk
 from benchgate.model.rows import Records, json_parts
+from benchgate.model.tolerances import Tolerances
 from benchgate.model.verdicts import CaseVerdict
 from benchgate_runner.protocol import Device
 from tests.support.verdicts import result, run, stopped
@@ -72,6 +73,18 @@ def test_medians_of_groups_of_any_sizes_and_in_any_order():
     values, group = rng.normal(size=200), rng.permutation(np.r_[:40, rng.integers(40, size=160)])
     expected = [statistics.median(values[group == number]) for number in range(40)]
     assert Groups.by(values, group).median().tolist() == expected
+
+
+@pytest.mark.parametrize("limit", ["2%", "0.3ms", "3abs"])
+def test_a_column_of_limits_is_each_amounts_own(limit):
+    # The wait and the tail also have floors, which count for small values.
+    results = [result(metric=name, timer="events") for name in ("time", "wall_time", "time_p99")] * 5
+    base = np.repeat([-1e5, 0, 1, 300, 1e5], 3)
+    metrics = cases._Metrics.of(results, Tolerances(tolerance=limit))
+    limits = [tolerance for tolerance, _ in metrics.limits]
+    assert [bool(own.floors) for own in limits] == [False, True, True]
+    expected = [limits[kind].absolute(value, "us") for kind, value in zip(metrics.kind, base, strict=True)]
+    assert metrics.absolute(limits, base) == pytest.approx(expected + cases.ROUNDING * np.abs(base))
 
 
 def test_a_result_with_packed_launches_is_the_same_result():
