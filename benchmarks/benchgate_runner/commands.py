@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 
 from benchgate_runner.errors import Unmeasurable
+from benchgate_runner.masking import SHORTEST
 from benchgate_runner.protocol import Job, Scalar
 
 MAX_OUTPUT_BYTES = 64 * 2**20
@@ -46,6 +47,10 @@ def fill(arguments: Sequence[str], values: Mapping[str, Scalar]) -> list[str]:
         escaped, name, variable = found.groups()
         if variable and variable not in os.environ:
             raise Unmeasurable(f"the command has {found[0]}, but the host's `env` has no {variable}")
+        if variable and 0 < len(os.environ[variable].strip()) < SHORTEST:
+            raise Unmeasurable(
+                f"{found[0]} is too short to be masked: it needs {SHORTEST} characters or more"
+            )
         return os.environ[variable] if variable else escaped or texts[name]
 
     return [_EITHER.sub(value_of, argument) for argument in arguments]

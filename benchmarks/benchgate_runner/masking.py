@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import bisect
 import functools
 import json
 import os
@@ -20,7 +21,7 @@ from urllib.parse import quote, quote_plus, unquote
 # Lists the variables that are secret whatever they look like. Child processes inherit it.
 _DECLARED = "BENCHGATE_SECRET_NAMES"
 # Masking a shorter value would garble numbers and words, and show what it is.
-_SHORTEST = 6
+SHORTEST = 6
 # `KEY` also names things such as a column to sort by.
 _SHORTEST_KEY = 12
 _SECRET_NAME = re.compile(
@@ -47,9 +48,10 @@ class Mask:
             for name, value in variables.items()
             for secret in ([value] if name in declared else _secrets(name.upper(), value))
             # A value that was read from a file ends in a newline, which programs drop.
-            if len(secret.strip()) >= _SHORTEST and name != _DECLARED
+            if len(secret.strip()) >= SHORTEST and name != _DECLARED
             for form in _forms(secret.strip())
         }
+        self._ordered = sorted(self._labels)
         self._pattern = re.compile(b"|".join(map(_pattern_of, sorted(self._labels, key=len, reverse=True))))
 
     def __bool__(self) -> bool:
@@ -124,10 +126,13 @@ class Mask:
     def split(self, content: bytes) -> tuple[bytes, bytes]:
         """A stream's content so far: masked, and the end that must wait, since a secret may go on from it."""
         starts = range(max(0, len(content) - max(map(len, self._labels))), len(content))
-        open_ends = (at for at in starts if any(secret.startswith(content[at:]) for secret in self._labels))
-        end = next(open_ends, len(content))
+        end = next((at for at in starts if self._begins_a_secret(content[at:])), len(content))
         end = next((it.start() for it in self._pattern.finditer(content) if it.start() < end < it.end()), end)
         return self.data(content[:end]), content[end:]
+
+    def _begins_a_secret(self, start: bytes) -> bool:
+        at = bisect.bisect_left(self._ordered, start)
+        return at < len(self._ordered) and self._ordered[at].startswith(start)
 
 
 def current() -> Mask:
@@ -184,13 +189,22 @@ def _pattern_of(secret: bytes) -> bytes:
     return rb"(?<![\d.])%b(?!\.?\d)" % secret if secret.isdigit() else re.escape(secret)
 
 
-def _forms(secret: str) -> set[str]:
-    """As it is, and as Python, JSON, URLs and base64 write it."""
-    raw = os.fsencode(secret)
-    forms = {secret, repr(secret)[1:-1], repr(raw)[2:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)}
-    for text in (json.dumps(secret, ensure_ascii=plain)[1:-1] for plain in (True, False)):
+def _escaped(text: str) -> set[str]:
+    """As it is, and as Python, JSON, URLs and `sh -x` write it."""
+    raw = os.fsencode(text)
+    # Python escapes an apostrophe only beside a quotation mark, and JavaScript leaves more of a URL alone.
+    forms = {text, repr(text)[1:-1], repr(raw)[2:-1], repr(f'"{text}')[2:-1], repr(b'"' + raw)[3:-1]}
+    forms |= {quote_plus(raw), *(quote(raw, safe) for safe in ("", "/", "!'()*")), text.replace("'", r"'\''")}
+    for own in (json.dumps(text, ensure_ascii=plain)[1:-1] for plain in (True, False)):
         # PHP also escapes slashes, and Go what HTML would read.
-        forms |= {text, text.replace("/", r"\/"), re.sub("[<>&]", lambda it: rf"\u{ord(it[0]):04x}", text)}
+        forms |= {own, own.replace("/", r"\/"), re.sub("[<>&]", lambda it: rf"\u{ord(it[0]):04x}", own)}
+    return forms
+
+
+def _forms(secret: str) -> set[str]:
+    """Escaped up to twice, as in a request's body that a log quotes, and in base64."""
+    raw = os.fsencode(secret)
+    forms = {twice for once in _escaped(secret) for twice in _escaped(once)}
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         whole = encode(raw).decode()
         # The programs `base64` and `openssl` break long lines, and `echo` changes the last group.

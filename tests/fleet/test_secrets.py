@@ -211,11 +211,15 @@ def test_a_command_gets_the_secret_that_it_refers_to_whatever_its_name(tmp_path)
         tmp_path,
         command("gets", '[ "$0" = "--word=$WORD" ] && echo "got $0" >&2; exit 3', "--word={secret:WORD}"),
         command("lacks", "true", "{secret:ABSENT}"),
+        command("short", 'echo "got $0" >&2; exit 3', "{secret:PIN}"),
     )
-    benchgate("run", suite, "--hosts", write_hosts(tmp_path, {"one": {"env": {"WORD": "sesame"}}}))
+    benchgate(
+        "run", suite, "--hosts", write_hosts(tmp_path, {"one": {"env": {"WORD": "sesame", "PIN": "x-y-z"}}})
+    )
     reasons = {result.benchmark: result.reason for result in stored().results}
     assert reasons["gets"].endswith("got --word=${WORD}")
     assert reasons["lacks"] == "the command has {secret:ABSENT}, but the host's `env` has no ABSENT"
+    assert reasons["short"] == "{secret:PIN} is too short to be masked: it needs 6 characters or more"
     assert b"sesame" not in content_of_tables()
 
 

@@ -6,6 +6,7 @@ import math
 import shutil
 import sys
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 from hypothesis import given
@@ -43,6 +44,8 @@ TOKEN = "made-up-token-for-tests"
         ("A_SECRET", "a b/c+d", "a%20b/c%2Bd"),
         ("A_SECRET", "a b/c+d", "a+b%2Fc%2Bd"),
         ("A_SECRET", "a b/c+d", r"a b\/c+d"),
+        ("A_SECRET", "p@ssword!", "p%40ssword!"),
+        ("A_SECRET", "it's mine", r"it'\''s mine"),
         ("A_SECRET", "this&that", r"this\u0026that"),
         ("A_SECRET", 'say "é"', r"say \"é\""),
         ("A_SECRET", "sésame", r"s\xc3\xa9same"),
@@ -63,6 +66,25 @@ def test_a_secret_within_base64_leaves_at_most_a_character_at_each_end(before, s
     start, end = masked.rstrip(b"=").split(b"${A_SECRET}")
     assert len(start) <= math.ceil(len(before) * 4 / 3)
     assert len(end) <= math.ceil(len(after) * 4 / 3) + 1
+
+
+WRITERS = st.sampled_from(
+    [
+        lambda text: json.dumps({"body": text}),
+        lambda text: json.dumps({"body": text}, ensure_ascii=False),
+        lambda text: repr({"body": text}),
+        lambda text: repr(text.encode()),
+        lambda text: urlencode({"body": text}),
+    ]
+)
+
+
+@given(st.text("a'\"\\/&@ é%", min_size=1, max_size=6), WRITERS, WRITERS)
+def test_a_secret_is_found_in_a_text_that_another_quotes(middle, inner, outer):
+    secret = f"open{middle}sesame"
+    masked = Mask({"A_SECRET": secret}).text(outer(inner(secret)))
+    assert "sesame" not in masked
+    assert "${A_SECRET}" in masked
 
 
 def test_ordinary_settings_stay_readable():
