@@ -81,8 +81,26 @@ def test_a_client_that_stalls_says_so_even_if_no_request_is_due_at_a_set_time():
     requests = (time.sleep(1) or api.Api("completions", "m", True).request("a", 1) for _ in range(1))
     with running() as server:
         done = load.send(server, requests, load.Traffic())
-    with pytest.raises(Unmeasurable, match="the client is the limit"):
-        done.require_prompt_client(shared_cpu=False)
+    assert done.client_is_the_limit(shared_cpu=False)
+
+
+@pytest.mark.parametrize("failure", ["", "HTTP 500"])
+def test_a_load_in_which_the_client_stalled_is_sent_again_unless_the_server_failed(monkeypatch, failure):
+    send, loads = load.send, []
+
+    def stalling_once(server, requests, traffic):
+        done = dataclasses.replace(send(server, requests, traffic), lag_s=0)
+        if len(done.answers) == 3:
+            loads.append(done)
+            if len(loads) == 1:
+                done.answers[0].failure = failure
+                return dataclasses.replace(done, lag_s=1)
+        return done
+
+    monkeypatch.setattr(load, "send", stalling_once)
+    with running() as server, pytest.raises(Unmeasurable) if failure else nullcontext():
+        assert measured(server, requests=3)[1].detail["client"]["lag_us"] == 0
+    assert len(loads) == (1 if failure else 2)
 
 
 @pytest.mark.parametrize(
@@ -101,8 +119,7 @@ def test_a_lag_that_matters_is_allowed_only_if_it_is_usual_and_the_client_has_ti
 ):
     # One matters from a millisecond on.
     done = load.Load([api.Answer(0, latency=0.02)], 1, lag_s, busy)
-    with pytest.raises(Unmeasurable, match="the client is the limit") if is_limit else nullcontext():
-        done.require_prompt_client(shared_cpu=shared_cpu)
+    assert done.client_is_the_limit(shared_cpu=shared_cpu) == is_limit
 
 
 @pytest.mark.parametrize(

@@ -68,18 +68,14 @@ class Load:
         if not any(answer.text for answer in self.answers):
             raise Incorrect("no answer holds any text")
 
-    def require_prompt_client(self, *, shared_cpu: bool) -> None:
+    def client_is_the_limit(self, *, shared_cpu: bool) -> bool:
         whole = [answer for answer in self.answers if not answer.failure]
         if not whole:
-            return
+            return False
         ttft, tpot = (statistics.median(getattr(one, name) for one in whole) for name in ("ttft", "tpot"))
-        busy = self.cpu_s / self.seconds
         matters = self.lag_s > min(_LAG_SHARE * ttft, tpot or math.inf)
-        if matters and (busy > _SATURATED or self.lag_s > (_SHARED_LAG_S if shared_cpu else _USUAL_LAG_S)):
-            raise Unmeasurable(
-                f"the client is the limit: it was {self.lag_s * 1e3:.1f} ms late on average, and had "
-                f"{busy:.0%} of a CPU. Lower the load, or leave the client a CPU of its own"
-            )
+        usual_s = _SHARED_LAG_S if shared_cpu else _USUAL_LAG_S
+        return matters and (self.cpu_s / self.seconds > _SATURATED or self.lag_s > usual_s)
 
 
 def send(endpoint: Endpoint, requests: Iterable[api.Request], traffic: Traffic) -> Load:

@@ -28,6 +28,7 @@ from benchgate_runner.serving.load import Load, Traffic
 MAX_TOKENS, MAX_CONCURRENCY = 10_000_000, 10_000
 # A queue needs time to grow. A trial this many times as long as the bound shows a rate a tenth too high.
 _TRIAL_BOUNDS = 10
+_TRIES = 2
 
 
 def _makes_sense(
@@ -193,11 +194,20 @@ class _Session:
         return done
 
     def _load(self, traffic: Traffic, count: int) -> tuple[Load, list[Metric]]:
-        with closing(Resources(self._server)) as resources:
-            done = load.send(self._server, itertools.islice(self._requests, count or None), traffic)
-            used = [*resources.metrics(figures.tokens_of(done) or 1, done.seconds)]
-        done.require_prompt_client(shared_cpu=self._server.shared_cpu)
-        return done, used
+        """One stall of the host can make the client late, so that load is sent again."""
+        for _ in range(_TRIES):
+            with closing(Resources(self._server)) as resources:
+                done = load.send(self._server, itertools.islice(self._requests, count or None), traffic)
+                used = [*resources.metrics(figures.tokens_of(done) or 1, done.seconds)]
+            if not done.client_is_the_limit(shared_cpu=self._server.shared_cpu):
+                return done, used
+            # A server that has failed gets no second chance.
+            if any(answer.failure for answer in done.answers):
+                break
+        raise Unmeasurable(
+            f"the client is the limit: it was {done.lag_s * 1e3:.1f} ms late on average, and had "
+            f"{done.cpu_s / done.seconds:.0%} of a CPU. Lower the load, or leave the client a CPU of its own"
+        )
 
     def _keep(self, done: Load, used: list[Metric]) -> None:
         done.require_answers()
