@@ -227,10 +227,12 @@ class AB(Comparing):
         ]
 
     def _repeat(self, wanted: Mapping[str, Repeat], round: int) -> bool:
+        """An odd number is what the budget allows, so it is not rounded up."""
         halves = {host: repeat._replace(launches=_half(repeat.launches)) for host, repeat in wanted.items()}
+        rest = {host: r._replace(launches=r.launches // 2) for host, r in wanted.items() if r.launches > 1}
         first, second = self.runs()[:: -1 if round % 2 else 1]
-        turns = enumerate((first, second, second, first))
-        planned = [repeat_jobs(self.store, run, halves, round=round, turn=turn) for turn, run in turns]
+        turns = enumerate([(first, halves), (second, halves), (second, rest), (first, rest)])
+        planned = [repeat_jobs(self.store, run, own, round=round, turn=turn) for turn, (run, own) in turns]
         return any(planned)
 
 
