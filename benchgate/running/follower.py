@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 
 import tenacity
@@ -82,6 +83,8 @@ class Follower:
         self._stored = (self._parsed, self._digest)
         self._finished: Finished | None = None
         self._began = time.monotonic()
+        # When the runner's clock began, at the latest.
+        self._clock_began = math.inf
         self._store_at = self._ask_team_at = self._began
         self._deadline_s = job.job.deadline_s
         self._due = self._began + self._deadline_s + OVERTIME_S
@@ -101,8 +104,7 @@ class Follower:
         )
         try:
             while (state := await patiently.wraps(self._step)()) is None:
-                # Short jobs are noticed soon, and long ones are disturbed little.
-                await asyncio.sleep(min(max((time.monotonic() - self._began) / 10, 0.1), 2))
+                await asyncio.sleep(self._pause_s())
         except Interruption:
             raise
         except LogError as error:
@@ -111,6 +113,12 @@ class Follower:
             await self._record()
             return await self.close("lost", str(error))
         return state
+
+    def _pause_s(self) -> float:
+        """A long job is disturbed little, but for the moments around its expected end."""
+        now = time.monotonic()
+        from_end_s = abs(self._clock_began + self._reporter.expected_end_s - now)
+        return max(min((now - self._began) / 10, from_end_s / 2, 2), 0.1)
 
     async def _note_outage(self, attempt: tenacity.RetryCallState) -> None:
         if attempt.attempt_number == 1 and attempt.outcome:
@@ -190,6 +198,7 @@ class Follower:
                 if isinstance(event, Started):
                     self._deadline_s = self._job.job.deadline_with(len(event.devices))
                 self._due = time.monotonic() + self._deadline_s - elapsed_s + OVERTIME_S
+                self._clock_began = min(self._clock_began, time.monotonic() - elapsed_s)
                 if isinstance(event, Finished):
                     self._finished = event
         return poll

@@ -1,5 +1,6 @@
 """A job's events, as words and counts for whoever watches it."""
 
+import math
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -57,6 +58,11 @@ class ProgressReporter:
         self._took_s: dict[tuple[int, str], float] = {}
         self._clock_s = 0.0
         self._left_s: float | None = None
+
+    @property
+    def expected_end_s(self) -> float:
+        """On the runner's clock."""
+        return math.inf if self._left_s is None else self._clock_s + self._left_s
 
     def say(self, text: str, *, notable: bool = True) -> None:
         begun, self._begun = tuple(self._begun), []
