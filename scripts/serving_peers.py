@@ -9,7 +9,7 @@ that has no model and notes when it sent each first token. A client's error is i
 Its CPU time for a token is the difference between a short and a long run, so that no start-up counts.
 
 `vllm` takes turns with `vllm bench serve` on a server that runs already. `verdicts` starts vLLM itself, for
-an unchanged comparison and for one with CUDA graphs turned off. Each exits with 1 if it misses its target.
+a comparison with CUDA graphs turned off and for an unchanged one. Each exits with 1 if it misses its target.
 """
 
 import argparse
@@ -122,9 +122,8 @@ def measure(client: Client, load: Load, keep: Path | None = None) -> Reading:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         command, source = client(load, folder)
-        env = os.environ | {"BENCHGATE_HOME": str(folder / "home")}
         others, before, began = set(psutil.Process().children()), _children_cpu_s(), time.monotonic()
-        done = subprocess.run([*map(str, command)], cwd=folder, env=env, capture_output=True, text=True)
+        done = subprocess.run([*map(str, command)], cwd=folder, capture_output=True, text=True)
         wall_s = time.monotonic() - began
         if done.returncode:
             sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
@@ -133,7 +132,7 @@ def measure(client: Client, load: Load, keep: Path | None = None) -> Reading:
         cpu_s = _children_cpu_s() - before
         if keep and isinstance(source, Path):
             (keep / f"{load.streams}-{load.requests}-{source.name}").write_bytes(source.read_bytes())
-        shown = subprocess.check_output([BENCHGATE, "show", str(source), "--json"], env=env)
+        shown = subprocess.check_output([BENCHGATE, "show", str(source), "--json"])
     rows = json.loads(shown)["results"]
     return Reading(
         {r["metric"]: r["value"] * (conversion(r["unit"], "ms") or 1) for r in rows}, cpu_s, wall_s
@@ -225,7 +224,7 @@ def verdicts(options: argparse.Namespace) -> bool:
         suite = Path(folder, "suite.yaml")
         # Those of the built-in suite.
         suite.write_text(json.dumps({"benchmarks": [entry], "tolerances": {"tolerance": 5, "ceiling": 20}}))
-        for flags, status in (("", 0), ("--enforce-eager", 1)):
+        for flags, status in (("--enforce-eager", 1), ("", 0)):
             began = time.monotonic()
             code = subprocess.call([BENCHGATE, "ab", "FLAGS=", f"FLAGS={flags}", suite])
             minutes = (time.monotonic() - began) / 60
@@ -252,7 +251,9 @@ def main() -> None:
             part.add_argument("--url", required=True)
     options = parser.parse_args()
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    met = options.run(options)
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.setdefault("BENCHGATE_HOME", home)
+        met = options.run(options)
     print("\nThe target is met." if met else "\nThe target is missed.")
     sys.exit(not met)
 
