@@ -11,6 +11,14 @@ class InputError(Exception):
     exit_status = 2
 
 
+class CellError(InputError):
+    """`position` is that of the cell among those given."""
+
+    def __init__(self, position: int, cause: str) -> None:
+        super().__init__(cause)
+        self.position = position
+
+
 @contextmanager
 def naming(origin: object) -> Iterator[None]:
     """Put a file's name, or another origin, before the cause of an error, the file system's included."""

@@ -15,7 +15,7 @@ COMMANDS = {
     "init": ("init:init", "Write a suite and a hosts file to start from."),
     "list": ("list:list_", "List the benchmarks, with their providers and parameters."),
     "run": ("measure:run", "Measure a suite on this machine or on a fleet."),
-    "nightly": ("measure:nightly", "Measure and judge one night of a suite."),
+    "nightly": ("nightly:nightly", "Measure and judge one night of a suite."),
     "ui": ("ui:ui", "Serve the pages without Airflow."),
     "profile": ("profile:profile", "Run one case under a profiler."),
     "info": ("hosts:info", "Describe each host's hardware and software."),
@@ -47,9 +47,11 @@ COMMANDS = {
 
 def load_command(name: str) -> Any:
     from benchgate.cli.options import with_groups
+    from benchgate.model.records import in_bulk
 
     module, _, attribute = COMMANDS[name][0].partition(":")
-    command = getattr(importlib.import_module(f"{__name__}.commands.{module}"), attribute)
+    with in_bulk():
+        command = getattr(importlib.import_module(f"{__name__}.commands.{module}"), attribute)
     parent = typer.Typer(rich_markup_mode=None)
     if isinstance(command, typer.Typer):
         parent.add_typer(command, name=name)

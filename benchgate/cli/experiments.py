@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchgate.cli.night_output import print_night
 from benchgate.cli.output import Exit, console, print_json, say, warn
 from benchgate.cli.run_output import RunOutput
 from benchgate.cli.verdict_output import Format, VerdictOutput, exit_status
@@ -70,6 +69,8 @@ def _tell(
 
     is_night = experiment.kind == "night" and printing.style == Format.TEXT
     if verdict and is_night and not (printing.as_json or output.quiet):
+        from benchgate.cli.night_output import print_night
+
         print_night(run, verdict)
     elif verdict and (experiment.kind != "limited" or printing.as_json):
         printing.show(as_json, lambda: (view.briefly if is_night else view.as_pages)(verdict))

@@ -15,7 +15,6 @@ from benchgate.cli.output import say, warn
 from benchgate.cli.watching import watching
 from benchgate.config.textfile import expand_home
 from benchgate.errors import InputError
-from benchgate.export import check_output, write_stored
 from benchgate.model import Run
 from benchgate.report import artifacts
 from benchgate.running import RunPlan
@@ -60,6 +59,9 @@ class RunOutput(options.Layout):
         if self.append and not self.output:
             raise InputError("--append needs --output")
         for file in self.output or ():
+            # Arrow and pandas are slow to load, and most runs write no file.
+            from benchgate.export import check_output
+
             check_output(file, append=self.append and self._appends_to(file))
 
     def _appends_to(self, file: Path) -> bool:
@@ -91,6 +93,8 @@ class RunOutput(options.Layout):
     def write_files(self, store: Store, run: Run) -> None:
         """Those asked for, and then the run's saved tensors and profiles."""
         for file in self.output or ():
+            from benchgate.export import write_stored
+
             write_stored(store, run, file, append=self.append and self._appends_to(file))
         kept = artifacts.extract(store, run.id, artifacts.ASKED_FOR, settings.home() / "artifacts" / run.id)
         say(*(f"Saved: {file}" for file in kept), stderr=True)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from benchgate.experiments.bisection import Bisecting
 from benchgate.experiments.comparing import AB, Against, Comparing, Limited
 from benchgate.experiments.experiment import Experiment
-from benchgate.experiments.nightly import Night
 from benchgate.model.verdicts import Verdict
 from benchgate.store import Store, verdicts
 
-_COMPARING: dict[str, type[Comparing]] = {"limited": Limited, "against": Against, "ab": AB, "night": Night}
+_COMPARING: dict[str, type[Comparing]] = {"limited": Limited, "against": Against, "ab": AB}
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,12 @@ def policy_of(store: Store, experiment: Experiment, *, anew: bool = False) -> On
     if experiment.search:
         return Bisecting(store, experiment, experiment.search)
     verdict = None if anew else verdicts.load(store, experiment.run, whole=True)
-    if experiment.kind in _COMPARING and (verdict is None or not verdict.is_final):
-        return _COMPARING[experiment.kind](store, experiment)
-    return Once(experiment.run, verdict)
+    if verdict and verdict.is_final:
+        return Once(experiment.run, verdict)
+    if experiment.kind == "night":
+        # It needs pandas, which is slow to load.
+        from benchgate.experiments.nightly import Night
+
+        return Night(store, experiment)
+    policy = _COMPARING.get(experiment.kind)
+    return policy(store, experiment) if policy else Once(experiment.run, verdict)

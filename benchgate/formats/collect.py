@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any
 
 from benchgate.errors import InputError
-from benchgate.formats.cells import read_times
+from benchgate.formats.cell_times import read_times
 from benchgate.grouping import grouped
 from benchgate.model import STATUSES, Result, Run
 from benchgate.model.units import better_for, is_time

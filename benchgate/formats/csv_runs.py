@@ -8,8 +8,8 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
-from benchgate.errors import InputError
-from benchgate.formats.cells import CellError, read_times
+from benchgate.errors import CellError, InputError
+from benchgate.formats.cell_times import read_times
 from benchgate.formats.sheet import Codes, Sheet
 from benchgate.text import natural
 

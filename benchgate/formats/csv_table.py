@@ -13,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
-from benchgate.errors import InputError
-from benchgate.formats.cells import CellError, read_numbers
+from benchgate.errors import CellError, InputError
+from benchgate.formats.cell_numbers import read_numbers
 from benchgate.formats.csv_columns import require_one_kind_of_work
 from benchgate.formats.csv_header import Header
 from benchgate.formats.csv_runs import runs_of

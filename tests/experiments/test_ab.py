@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from benchgate.experiments import repeats
 from benchgate.store import Store
 from tests.support.cli import BENCHGATE, benchgate
 from tests.support.dictated import Scripted, verdicts
@@ -37,6 +38,20 @@ def test_sides_take_turns_so_that_drift_cancels_and_both_are_measured_again(tmp_
     [case] = done.json["cases"]
     assert abs(case["change_pct"]) < 0.2
     assert (done.code, case["base_launches"], case["launches"], done.json["added_launches"]) == (0, 8, 8, 8)
+
+
+@pytest.mark.parametrize(("affordable", "turns"), [(1, "BA"), (3, "BBAAAB")])
+def test_a_further_round_has_no_more_launches_than_the_budget_allows(
+    tmp_path, monkeypatch, affordable, turns
+):
+    plan = repeats.repeats_of
+    monkeypatch.setattr(
+        repeats, "repeats_of", lambda *given: {"h": plan(*given)["h"]._replace(launches=affordable)}
+    )
+    scripted = Scripted(tmp_path, cases=["one"])
+    drifting = " ".join(str(100 + n) for n in range(16))
+    benchgate("ab", "SIDE=A", "SIDE=B", *scripted.hosts(h={"one": drifting}), "--looks", 2)
+    assert "".join(scripted.launches("h", "one")) == "AABBBBAA" + turns
 
 
 @pytest.mark.slow
@@ -101,3 +116,10 @@ def test_bisecting_real_images_passes_over_one_that_cannot_run(tmp_path, scripte
     assert outcomes == {"stack:4": "slow", "stack:2": "not slow", "stack:absent": "cannot run"}
     assert (done.code, done.json["first_slow"], done.json["suspects"]) == (3, None, images[2:])
     assert docker.containers() == []
+
+
+def test_measuring_begins_without_pandas_and_arrow_which_are_slow_to_load():
+    code = "import sys, benchgate.cli.commands.measure; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "benchgate.running" in modules
+    assert not {"pandas", "pyarrow"} & set(modules)

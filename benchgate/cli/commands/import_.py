@@ -10,7 +10,7 @@ from benchgate.cli.output import (
     answer,
 )
 from benchgate.errors import naming
-from benchgate.formats.cells import read_times
+from benchgate.formats.cell_times import read_times
 from benchgate.importing import Facts, import_files
 from benchgate.report.rows import run_row
 
