@@ -96,6 +96,8 @@ class Bisecting:
             found.probes.append(
                 _probe(index, verdict.comparison, [*map(self.store.load_run, step.runs())], sought)
             )
+            if found.verdict == "pass":
+                found.doubts = [one.text for one in verdict.comparison.problems if one.code == "beside_tree"]
             sought = sought or [case for case in verdict.comparison.cases if case.verdict == "regressed"]
         return found, sought
 

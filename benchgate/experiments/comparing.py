@@ -21,7 +21,7 @@ from benchgate.model.problems import note
 from benchgate.model.tolerances import Tolerances
 from benchgate.model.verdicts import CaseVerdict, Comparison, Round, Verdict
 from benchgate.running import Repeat, RunPlan, begin_run, repeat_jobs
-from benchgate.running.revisions import require_use
+from benchgate.running.revisions import beside_the_tree, require_use
 from benchgate.store import Store, StoredJob, StoreError, pruning, verdicts
 from benchgate.suites import servers
 from benchgate_runner.protocol import Job
@@ -199,6 +199,8 @@ class AB(Comparing):
             note(f"B, the candidate: {_described(run)}"),
         ]
         problems += _on_other_gpus(base, run)
+        if Side.differs_only_in_commit(*map(Side.parse, self.experiment.sides)):
+            problems += beside_the_tree(stored.job for stored in self.store.jobs(run.id))
         if base.problems():
             # What A could not measure would else count as new in B, and pass.
             problems.append(

@@ -30,6 +30,8 @@ class Bisection:
     interrupted: bool = False
     # One for each of the `images`, where those are commits.
     commits: Sequence[Commit] = ()
+    # Why the ends may have been alike, if they were.
+    doubts: Sequence[str] = ()
 
     def label(self, index: int) -> str:
         return str(self.commits[index]) if self.commits else self.images[index]

@@ -40,6 +40,7 @@ Code = Literal[
     "baseline_failed",
     "not_set_up",
     "source_changed",
+    "beside_tree",
     "pending",
     "stopped",
     "bad_input",

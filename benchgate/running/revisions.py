@@ -8,19 +8,23 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Self
 
+from benchgate import text
 from benchgate.config.textfile import expand_home
 from benchgate.errors import InputError, naming
 from benchgate.git import PREFIX, WORKING_TREE, Commit, Repository
+from benchgate.model.problems import Problem, note
 from benchgate.model.runs import BRANCH, COMMIT, PULL_REQUEST
 from benchgate.running.destination import Destination
 from benchgate.running.provenance import tags_of
 from benchgate.suites import archives
 from benchgate.suites.uploads import Upload, UploadSet
 from benchgate_runner import catalog, library_stubs
+from benchgate_runner.commands import needs_tree, placeholders
 from benchgate_runner.job_files import import_folders
-from benchgate_runner.protocol import Job, Tree
+from benchgate_runner.protocol import Case, Job, Tree
 
 _ABSOLUTE_PATH = re.compile(r"""(?<![\w}.*~/-])~?/[^\s:;'"]*""")
+_PYTHON = re.compile(r"\{python\}|python[\d.]*|pytest")
 
 
 @dataclass(frozen=True)
@@ -93,8 +97,8 @@ class Revision:
         return bool(self._digests(link for link in links if (self.repository.root / link).is_symlink()))
 
     def _refuse_the_working_folder(self, job: Job) -> None:
-        texts = (text for case in job.cases for command in case.commands for text in command.texts)
-        named = {word for text in texts for word in _ABSOLUTE_PATH.findall(text)}
+        texts = (own for case in job.cases for command in case.commands for own in command.texts)
+        named = {word for own in texts for word in _ABSOLUTE_PATH.findall(own)}
         places = {word: self._places(expand_home(word)) for word in sorted(named)}
         found = self._digests(place for each in places.values() for place in each)
         for word, path in ((word, path) for word, paths in places.items() for path in paths if path in found):
@@ -121,8 +125,16 @@ def require_use(repository: Repository, jobs: Sequence[Job]) -> None:
     """Two commits pass whatever they hold if the suite, as the default one, never looks at them."""
     cases = [case for job in jobs for case in job.cases]
     is_own = any(job.plugins or job.files or job.build for job in jobs)
-    if is_own or any(case.commands or case.benchmark not in catalog.builtin() for case in cases):
+    if is_own or any(not case.command and case.benchmark not in catalog.builtin() for case in cases):
         return
+    if any(case.commands for case in cases):
+        files = repository.working_files(lambda _: False)
+        if any(map(needs_tree, jobs)) or any(file.suffix in (".py", ".so", ".pyd") for file in files):
+            return
+        raise InputError(
+            "the suite's commands name nothing of these commits, which hold nothing for Python to import. "
+            "Name the program below {tree}, and give the suite a `build` if it is compiled"
+        )
     libraries = {*library_stubs.LIBRARIES, "numpy", *(case.provider for case in cases)}
     folders = import_folders(repository.root)
     if not any((folder / name / "__init__.py").exists() for folder in folders for name in libraries):
@@ -130,6 +142,28 @@ def require_use(repository: Repository, jobs: Sequence[Job]) -> None:
             "the suite has only built-in benchmarks, which use nothing of these commits. "
             "Name a suite with `plugins`, a `command` or a `build`"
         )
+
+
+def beside_the_tree(jobs: Iterable[Job]) -> list[Problem]:
+    """What a program on the host runs cannot be known, so a pass says where it rests on that."""
+    names = {
+        case.benchmark for job in jobs for case in job.cases if case.commands and not _is_tied(job, case)
+    }
+    words = (
+        f"Check that {text.some(sorted(names))} measured the commits: without {{tree}} or one of their "
+        "files, a command sees them only on PYTHONPATH. A program or a checkout on the host is the same on "
+        "both sides."
+    )
+    return [note(words, "beside_tree")] if names else []
+
+
+def _is_tied(job: Job, case: Case) -> bool:
+    """Whether it names something of the tree, or is Python in a fresh folder, where the tree comes first."""
+    sent = {job.files[name] for own in case.commands for name in (*own.files, *own.folders)}
+    if "tree" in placeholders(case.texts) or (job.tree and sent & job.tree.own.keys()):
+        return True
+    is_python = any(_PYTHON.fullmatch(command.arguments[0]) for command in case.commands)
+    return is_python and not any(map(_ABSOLUTE_PATH.search, case.texts))
 
 
 def _is_compiled(path: Path) -> bool:

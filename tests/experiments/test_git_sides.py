@@ -76,6 +76,22 @@ def test_a_commits_own_script_is_the_one_that_runs(begin, ab):
     assert changes(ab("git:HEAD~", "git:HEAD", "--json")) == {"own": 50}
 
 
+def test_a_checkout_on_the_host_is_refused_or_else_noted(begin, ab, tmp_path):
+    entry = {"name": "own", "command": "{python} -m engine", "cwd": str(tmp_path / "checkout")}
+    repo = begin(package="engine/__init__.py", plugins=[], benchmarks=[entry])
+    repo.commit("Add", {"engine/__main__.py": "print('latency: 20 ms')"})
+    repo.git("clone", ".", entry["cwd"])
+    repo.commit("Slow down", {"engine/__main__.py": "print('latency: 30 ms')"})
+    done = ab("git:HEAD~", "git:HEAD")
+    assert (done.code, "Write {tree}" in " ".join((done.out + done.err).split())) == (2, True)
+
+    entry["command"] = ["sh", "-c", "{python} -m engine"]
+    repo.write({"suite.yaml": {"benchmarks": [entry], "launches": 2}})
+    hosts = write_hosts(tmp_path, {"here": {"workdir": str(tmp_path / "target")}})
+    done = benchgate("bisect", "git:HEAD~..HEAD", "--suite", "suite.yaml", "--hosts", hosts, "--json")
+    assert done.json["notes"][0].startswith("Check that own measured the commits")
+
+
 def test_a_benchmark_that_a_commit_lacks_comes_from_the_working_folder(begin, ab):
     repo = begin(plugins=["later.py"])
     repo.commit("Slow down", engine(110.0))

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import shutil
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,12 +23,13 @@ from benchgate.release.spec.plan import resolve
 from benchgate.report.views.bisection import as_page
 from benchgate.running import RunRequest, plan_run
 from benchgate.running.destination import Destination
+from benchgate.running.revisions import beside_the_tree
 from benchgate.store import Store
 from benchgate.store.runs import called
 from benchgate_runner import job_files, masking
 from benchgate_runner.errors import Unmeasurable
 from benchgate_runner.protocol import Case, Command, Device, Job
-from benchgate_runner.supervisor import trees
+from benchgate_runner.supervisor import checkouts, trees
 from benchgate_runner.supervisor.assignment import Assignment
 from benchgate_runner.supervisor.command import Program
 from benchgate_runner.supervisor.log import EventLog
@@ -122,7 +123,50 @@ def test_built_in_benchmarks_alone_compare_no_commits(repo, planned):
     assert planned({"name": "gemm"}).tree
 
 
-def test_nor_do_they_sign_off_a_commit(repo):
+def test_nor_does_a_program_of_the_hosts_if_the_commits_hold_no_python(repo, planned):
+    repo.git("mv", "run.py", "run.cu")
+    with pytest.raises(InputError, match="commands name nothing of these commits"):
+        planned({"command": "/opt/checkout/build/bench"})
+    assert planned({"command": "{tree}/bench"}).tree
+
+
+@pytest.mark.parametrize(
+    ("entry", "noted"),
+    [
+        ({"command": "bench"}, True),
+        ({"command": "pytest tests", "cwd": "~/another-checkout"}, True),
+        ({"command": "python -m engine.bench"}, False),
+        ({"command": "bench {tree} /data"}, False),
+        ({"command": "/bin/sh run.py", "files": "run.py"}, False),
+    ],
+)
+def test_a_command_that_may_not_reach_the_commit_gets_a_note(planned, entry, noted):
+    assert bool(beside_the_tree([planned(entry)])) == noted
+
+
+def test_a_checkout_on_the_host_may_not_come_before_the_tree(repo, planned, build, tmp_path):
+    files = {
+        "engine/__init__.py": "print(__file__)",
+        "bench.py": "import engine",
+        "tools/b.py": "import engine",
+    }
+    repo.commit("Add", files)
+    repo.git("clone", ".", checkout := tmp_path / "checkout")
+    for entry, is_first in [
+        ({"command": f"{{python}} -u {checkout}/bench.py"}, True),
+        ({"command": "{python} -m bench", "cwd": str(checkout)}, True),
+        ({"command": "{python} tools/b.py", "cwd": str(checkout)}, False),
+        ({"command": "{python} -m bench"}, False),
+    ]:
+        tree = build(job := planned(entry, ("git:HEAD", "git:HEAD")))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PYTHONPATH", str(tree))
+            assert (str(checkout).encode() in program(job, tmp_path / "host").measure()) == is_first
+        with pytest.raises(Ended, match="takes engine from") if is_first else nullcontext():
+            checkouts.require_none_first(job)
+
+
+def test_built_in_ones_do_not_sign_off_a_commit(repo):
     sides = {"baseline": "git:HEAD~", "candidate": "git:HEAD"}
     repo.write({"quick.yaml": {"benchmarks": ["gemm"]}})
     groups = {"all": {"suites": "quick.yaml"}}

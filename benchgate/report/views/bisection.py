@@ -21,6 +21,7 @@ def as_json(found: Bisection) -> dict[str, Any]:
         "suspects": suspects,
         "commits": [asdict(found.commits[index]) for index in found.suspects if found.commits],
         "summary": _headline(found),
+        "notes": [*found.doubts],
         "probes": [
             {"image": found.images[probe.index], "outcome": probe.outcome, "reason": probe.reason}
             | {"run": probe.run, "case": probe.case and asdict(probe.case)}
@@ -37,7 +38,7 @@ def as_page(found: Bisection) -> Page:
     rows[0][1] = "the reference"
     kind = _kind(found)
     columns = [kind.capitalize(), "Outcome", "Change", "Interval", "Case", "Note"]
-    notes = ["Interrupted."] * found.interrupted
+    notes = [*["Interrupted."] * found.interrupted, *found.doubts]
     if len(found.suspects) == 1:
         own, last = probes[found.suspects[0]].case, found.probes[0].case
         # The two were measured minutes apart, and a large loss magnifies the machine's drift.

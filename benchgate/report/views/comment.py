@@ -66,7 +66,9 @@ class Review:
     def _problems(self) -> list[Problem]:
         found = self.verdict.comparison
         problems = (*self.verdict.problems, *(found.problems if found else ()))
-        return [one for one in problems if one.outcome != "pass" or one.code == "source_changed"]
+        return [
+            one for one in problems if one.outcome != "pass" or one.code in ("source_changed", "beside_tree")
+        ]
 
     def _headline(self) -> str:
         if not (found := self.verdict.comparison):

@@ -26,7 +26,7 @@ from benchgate_runner.protocol import (
     Measured,
     Notice,
 )
-from benchgate_runner.supervisor import trees
+from benchgate_runner.supervisor import checkouts, trees
 from benchgate_runner.supervisor.child import START_METHOD
 from benchgate_runner.supervisor.log import EventLog
 from benchgate_runner.supervisor.rank_group import rank_groups
@@ -67,6 +67,7 @@ def _attempt(folder: Path, log: EventLog, in_tree: bool) -> Finished | Path:
                 return trees.built(session, folder)
             if session.job.tree:
                 trees.require_first(job_files.tree())
+                checkouts.require_none_first(session.job)
             _run(session)
     except Ended as end:
         return Finished(end.ending, str(end))
