@@ -101,7 +101,7 @@ def test_the_token_reaches_neither_the_code_nor_the_disk_nor_the_log(gitlab, rep
 
 NOISY = {
     "name": "step",
-    "command": ["sh", "-c", "echo >> $COUNT; echo latency: 1$(($(wc -l < $COUNT) % 2))0 ms"],
+    "command": ["sh", "-c", "echo >> $COUNT; echo latency: 1$(($(wc -l < $COUNT) % 2))0 ms", "{tree}"],
 }
 
 
