@@ -236,6 +236,19 @@ def test_a_chunk_is_not_a_token():
     )
 
 
+@pytest.mark.parametrize("kind", ["completions", "chat"])
+@pytest.mark.parametrize("texts", [["", "", "a", "b"], ["a", "", "", "b"], ["", "", "", ""]])
+def test_a_token_without_text_arrives_like_any_other(kind, texts):
+    """vLLM's chunks, in which special tokens have no text. Under `ignore_eos` an answer can be all those."""
+    choices = [{"text": text} if kind == "completions" else {"delta": {"content": text}} for text in texts]
+    events = [{"choices": [choice | {"token_ids": None}]} for choice in choices]
+    role = {"choices": [{"delta": {"role": "assistant", "content": ""}, "token_ids": None}]}
+    events = [role if kind == "chat" else {}, *events, {"usage": {"completion_tokens": 4}}]
+    pieces = [(at, b"data: %b\n\n" % json.dumps(event).encode()) for at, event in enumerate(events)]
+    answer = api.read(api.Request("", b"", 4), Response(0, 9, 200, [*pieces, (9, b"data: [DONE]\n\n")]))
+    assert (answer.ttft, answer.tpot, answer.arrivals) == (1, 1, [1, 2, 3, 4])
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_users_prompts_read_the_same_as_people_save_them(tmp_path, encoding):
     file = tmp_path / "prompts.jsonl"

@@ -59,7 +59,7 @@ class Answer:
     failure: str = ""
     is_short: bool = False
     latency: float = 0.0
-    # When text arrived. What arrived together counts once.
+    # When tokens arrived. What arrived together counts once.
     arrivals: list[float] = field(default_factory=list)
     text: str = ""
     # By the server's count, since a chunk may hold any number of tokens.
@@ -128,7 +128,10 @@ def _take_choice(answer: Answer, choice: dict[str, Any], seconds: float) -> None
     text = choice.get("text") or "".join(delta.get(name) or "" for name in _CHAT_TEXTS)
     answer.text += text
     answer.latency = seconds
-    if text and seconds not in answer.arrivals[-1:]:
+    # A special token has no text. vLLM gives each chunk of tokens this key, even if it is null.
+    # Other empty chunks may come before any token does.
+    has_tokens = text or ("token_ids" in choice and not delta.get("role"))
+    if has_tokens and seconds not in answer.arrivals[-1:]:
         answer.arrivals.append(seconds)
     logprobs = choice.get("logprobs") or {}
     # llama.cpp gives the chat API's form for completions too.
