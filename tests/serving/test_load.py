@@ -126,6 +126,7 @@ def test_a_lag_that_matters_is_allowed_only_if_it_is_usual_and_the_client_has_ti
     ("fault", "kind", "words"),
     [
         ("short", Incorrect, "has 5 tokens in place of 6"),
+        ("silent", Incorrect, "no answer holds any text"),
         ("refuses", Unmeasurable, "failed: HTTP 503"),
         ("drops", Unmeasurable, "the connection was closed"),
     ],
@@ -133,6 +134,11 @@ def test_a_lag_that_matters_is_allowed_only_if_it_is_usual_and_the_client_has_ti
 def test_short_and_failed_answers_give_no_figure(fault, kind, words):
     with running("--fault", fault) as server, pytest.raises(kind, match=words):
         measured(server, requests=20)
+
+
+def test_the_one_answer_that_warms_a_server_up_may_be_all_special_tokens():
+    with running("--fault", "once_silent") as server:
+        assert measured(server, requests=2)[1].detail["requests"] == 2
 
 
 def test_a_server_may_close_each_connection_after_its_answer():

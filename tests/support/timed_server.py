@@ -92,10 +92,12 @@ class Server:
         if is_chat:
             writer.write(chunk(kind | {"choices": [{"index": 0, "delta": {"role": "assistant"}}]}))
         is_wrong = options.fault == "wrong" or (options.fault == "some_wrong" and self.asked % 32 in range(8))
+        is_silent = options.fault == "silent" or (options.fault == "once_silent" and self.asked == 2)
         seed, first = zlib.crc32(prompt[-12:].encode()) + 50 * is_wrong, began
         for number in range(tokens):
             token = f" w{(seed + number) % 100}"
-            choice = {"index": 0, "delta": {"content": token}} if is_chat else {"index": 0, "text": token}
+            text = "" if is_silent else token
+            choice = {"index": 0, "delta": {"content": text}} if is_chat else {"index": 0, "text": text}
             if body.get("logprobs") and not is_chat:
                 likeliest = {token: math.log(0.7), " other": math.log(0.2)}
                 choice["logprobs"] = {"tokens": [token], "top_logprobs": [likeliest]}

@@ -60,11 +60,14 @@ class Load:
     lag_s: float
     cpu_s: float
 
-    def require_answers(self) -> None:
+    def require_no_failure(self) -> None:
         """Leaving failed or short answers out would flatter the server."""
         if failed := [answer for answer in self.answers if answer.failure]:
             kind = Incorrect if all(answer.is_short for answer in failed) else Unmeasurable
             raise kind(f"{len(failed):,} of {len(self.answers):,} requests failed: {failed[0].failure}")
+
+    def require_answers(self) -> None:
+        self.require_no_failure()
         if not any(answer.text for answer in self.answers):
             raise Incorrect("no answer holds any text")
 

@@ -190,7 +190,8 @@ class _Session:
 
     def _warm_up(self, streams: int) -> Load:
         done = load.send(self._server, itertools.islice(self._requests, streams), Traffic(streams))
-        done.require_answers()
+        # It may be a single answer, and one can well be all special tokens, which have no text.
+        done.require_no_failure()
         return done
 
     def _load(self, traffic: Traffic, count: int) -> tuple[Load, list[Metric]]:
