@@ -103,6 +103,20 @@ def test_a_load_in_which_the_client_stalled_is_sent_again_unless_the_server_fail
     assert len(loads) == (1 if failure else 2)
 
 
+@pytest.mark.parametrize("count", [2, 7])
+def test_a_load_that_is_sent_again_has_the_same_prompts_of_the_users_file(monkeypatch, tmp_path, count):
+    (file := tmp_path / "own.txt").write_text("".join(f"{'a ' * length}\n" for length in range(1, 6)))
+    stalls = iter([True, False])
+    monkeypatch.setattr(load.Load, "client_is_the_limit", lambda *_, **__: next(stalls))
+    with running() as server:
+        measured(server, {"own": file}, prompts="own", requests=count)
+        # After the probe and the warm-up.
+        sent = [request["prompt"] for request in served(server)][2:][: 2 * count]
+    own = [prompt.split("\n")[1] for prompt in sent]
+    assert own[:count] == own[count:]
+    assert len({*sent}) == len(sent)
+
+
 @pytest.mark.parametrize(
     ("lag_s", "busy", "shared_cpu", "is_limit"),
     [

@@ -104,13 +104,13 @@ def serving(
     conditions = {"ignore_eos": False} if speaking.ignore_eos != ignore_eos else {}
     # No prompt may be cached: from another case or, in a server that we did not start, from an earlier run.
     generator = random.Random(f"{inputs.seed} {case}" if server.pid else None)
-    if prompts:
-        source = prompting.cycled(generator, prompting.read(inputs.files[prompts], output_tokens))
+    if own := prompting.read(inputs.files[prompts], output_tokens) if prompts else []:
+        source = prompting.cycled(generator, own)
     else:
         source = prompting.made_up(generator, input_tokens, prefix_tokens, output_tokens)
     bounds = Bounds(max_ttft_ms, max_tpot_ms, max_latency_ms)
     traffic = Traffic(concurrency, 0, burstiness, inputs.seed, math.inf if requests else duration)
-    session = _Session(server, itertools.starmap(speaking.request, source), bounds)
+    session = _Session(server, itertools.starmap(speaking.request, source), len(own) or 1, bounds)
 
     def steps() -> list[float]:
         if rate == "max":
@@ -152,8 +152,9 @@ def _first_model(server: Endpoint) -> str:
 class _Session:
     """One case's loads."""
 
-    def __init__(self, server: Endpoint, requests: Iterator[Request], bounds: Bounds) -> None:
-        self._server, self._requests, self._bounds = server, requests, bounds
+    def __init__(self, server: Endpoint, requests: Iterator[Request], period: int, bounds: Bounds) -> None:
+        """Requests that are `period` apart are alike."""
+        self._server, self._requests, self._period, self._bounds = server, requests, period, bounds
         self.metrics: list[Metric] = []
         self.detail: dict[str, Any] = {}
 
@@ -205,6 +206,9 @@ class _Session:
             # A server that has failed gets no second chance.
             if any(answer.failure for answer in done.answers):
                 break
+            # Another part of the user's file would be other work.
+            for _ in range(-len(done.answers) % self._period):
+                next(self._requests)
         raise Unmeasurable(
             f"the client is the limit: it was {done.lag_s * 1e3:.1f} ms late on average, and had "
             f"{done.cpu_s / done.seconds:.0%} of a CPU. Lower the load, or leave the client a CPU of its own"
