@@ -183,6 +183,14 @@ def test_wrong_answers_are_kept_from_anywhere_in_a_batch():
     assert max(distance(right, own) for own in asked("--fault", "some_wrong")) > LIMIT
 
 
+def test_a_server_may_refuse_log_probabilities_but_not_fail_only_some_requests_for_them():
+    speaking = api.Api("completions", "m", True)
+    with running("--fault", "no_logprobs") as server:
+        assert [one["steps"] for one in answers.ask(server, speaking, 4, 20, 2)[0]] == [[]] * 8
+    with running("--fault", "fails_once") as server, pytest.raises(Unmeasurable, match="failed: HTTP 500"):
+        answers.ask(server, speaking, 4, 20, 2)
+
+
 def test_where_the_server_refuses_ignore_eos_the_answers_length_is_judged_in_a_series_of_its_own():
     with running("--fault", "strict") as server:
         metrics, found = measured(server, requests=2)

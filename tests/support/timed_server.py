@@ -74,6 +74,10 @@ class Server:
             return 422, {"detail": "Unexpected fields in the request: {'ignore_eos'}"}
         if options.fault == "refuses" and len(self.served) > 5:
             return 503, {"error": "overloaded"}
+        if body.get("logprobs") and (
+            options.fault == "no_logprobs" or (options.fault == "fails_once" and self.asked == 3)
+        ):
+            return 500, {"error": "no log-probabilities"}
         if options.fault == "hangs" and len(self.served) > 5:
             print("stuck", flush=True)
             await asyncio.Future()

@@ -45,7 +45,8 @@ def ask(endpoint: Endpoint, api: Api, streams: int, input_tokens: int, output_to
         return load.send(endpoint, itertools.islice(itertools.cycle(requests), count), load.Traffic(streams))
 
     done = asked(LIKELIEST)
-    if any(answer.status in _REFUSED for answer in done.answers):
+    # A server that gave some has not refused log-probabilities: it has failed.
+    if all(answer.status in _REFUSED for answer in done.answers):
         done = asked(0)
     done.require_answers()
     copies = [[*map(_kept, done.answers[at :: len(texts)])] for at in range(len(texts))]
