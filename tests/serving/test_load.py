@@ -277,6 +277,14 @@ def test_a_token_without_text_arrives_like_any_other(kind, texts):
     assert (answer.ttft, answer.tpot, answer.arrivals) == (1, 1, [1, 2, 3, 4])
 
 
+def test_the_chosen_token_keeps_its_probability_if_a_less_likely_one_is_written_alike():
+    """vLLM writes every part of a character as "", and its table keeps the last of them."""
+    logprobs = {"tokens": [""], "token_logprobs": [-0.1], "top_logprobs": [{"": -9999.0, "a": -3}]}
+    event = json.dumps({"choices": [{"text": "", "logprobs": logprobs}]}).encode()
+    answer = api.read(api.Request("", b"", 0), Response(0, 1, 200, [(1, b"data: %b\n\n" % event)]))
+    assert answer.steps == [("", {"": -0.1, "a": -3})]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_users_prompts_read_the_same_as_people_save_them(tmp_path, encoding):
     file = tmp_path / "prompts.jsonl"

@@ -139,7 +139,12 @@ def _take_choice(answer: Answer, choice: dict[str, Any], seconds: float) -> None
         likeliest = {one["token"]: one["logprob"] for one in reversed(step.get("top_logprobs") or ())}
         answer.steps.append((step["token"], likeliest))
     if logprobs.get("top_logprobs"):
-        answer.steps += zip(logprobs["tokens"], map(dict, logprobs["top_logprobs"]), strict=True)
+        steps = [*zip(logprobs["tokens"], map(dict, logprobs["top_logprobs"]), strict=True)]
+        for (token, likeliest), own in zip(steps, logprobs.get("token_logprobs") or (), strict=False):
+            # Of tokens that are written alike, vLLM's table keeps the least likely.
+            if token in likeliest:
+                likeliest[token] = own
+        answer.steps += steps
 
 
 def _events(response: Response) -> Iterator[tuple[float, bytes]]:
