@@ -80,6 +80,15 @@ def test_each_way_to_fail_is_told_with_the_log_and_costs_no_other_case(tmp_path)
     assert not processes_with(tmp_path)
 
 
+def test_a_server_that_outlives_its_engine_is_started_again_for_the_other_cases(tmp_path):
+    """Long prompts kill this one's. vLLM's API goes on for seconds, with 503 at /health."""
+    entry = {"server": with_worker(tmp_path, "--fault", "engine_dies")}
+    cases = job_of(tmp_path, entry | {"set": QUICK | {"input_tokens": [512, 32]}}).cases
+    folder = JobFolder(tmp_path, cases).run()
+    assert [folder.measured(index)[0]["status"] for index in range(2)] == ["error", "ok"]
+    assert not processes_with(tmp_path)
+
+
 @pytest.mark.parametrize("end", ["stop", "kill"])
 def test_nothing_is_left_when_the_runner_is_stopped_or_killed(tmp_path, end):
     folder = JobFolder(

@@ -37,7 +37,7 @@ def chunk(data):
 class Server:
     def __init__(self, options):
         self.options, self.slots, self.served = options, asyncio.Semaphore(options.slots), []
-        self.asked = 0
+        self.asked, self.is_dead = 0, False
 
     async def connection(self, reader, writer):
         try:
@@ -61,6 +61,8 @@ class Server:
         if path == "/served":
             served, self.served = self.served, []
             return 200, {"served": served}
+        if options.fault == "engine_dies" and self.is_dead:
+            return 500 if body else 503, {"error": "the engine is dead"}
         pages = {"/health": {}, "/version": {"version": "1.2.3"}, "/v1/models": {"data": [{"id": "timed"}]}}
         if not body:
             return 200 if path in pages else 404, pages.get(path, {})
@@ -68,6 +70,7 @@ class Server:
             return 401, {"error": f"wrong key: {headers.get('authorization')}"}
         body = json.loads(body)
         self.asked += 1
+        self.is_dead |= len(str(words_of(body))) > 1000
         if options.fault == "drops" and self.asked % 4 == 0:
             raise ConnectionError
         if options.fault == "strict" and "ignore_eos" in body:

@@ -109,12 +109,19 @@ class _Group:
                 # What further launches would cost is planned from this.
                 wall_s = measured.detail.get("wall_s", 0) + waited_s
                 results.append(replace(measured, detail=measured.detail | {"wall_s": round(wall_s, 4)}))
+                if measured.status == "error" and not down and self._is_ours and self._is_broken(endpoint):
+                    break
         finally:
             if not down or down.status == "timeout":
                 keeper.send("stop")
                 keeper.pipe.poll(server.STOP_S)
             session.end(keeper)
         return [self._with_log(measured, keeper) for measured in results]
+
+    def _is_broken(self, endpoint: Endpoint) -> bool:
+        """vLLM's API outlives its engine."""
+        assert self._case.server
+        return bool(server.why_unready(endpoint, self._case.server.ready))
 
     def _measure(self, index: int, keeper: Child, endpoint: Endpoint) -> tuple[Measured, Down | None]:
         """Also why the server is of no further use, if so."""

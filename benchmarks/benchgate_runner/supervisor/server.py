@@ -106,7 +106,7 @@ def _ready(
     endpoint: Endpoint, server: Server, process: subprocess.Popen[bytes] | None, pipe: Connection
 ) -> Endpoint:
     give_up = time.monotonic() + server.ready_s
-    while why := _unready(endpoint, server.ready):
+    while why := why_unready(endpoint, server.ready):
         if process and process.poll() is not None:
             raise Unmeasurable(f"the server {ending(process.returncode)} before it was ready")
         if time.monotonic() > give_up or pipe.poll(_POLL_S):
@@ -114,7 +114,7 @@ def _ready(
     return replace(endpoint, version=_version(endpoint))
 
 
-def _unready(endpoint: Endpoint, page: str) -> str:
+def why_unready(endpoint: Endpoint, page: str) -> str:
     """Unless a page is named, a server that has no /health is ready once it can say so."""
     try:
         status, _ = endpoint.get(page or "/health")
