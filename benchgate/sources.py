@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from benchgate.formats.document import Document
+    from benchgate.formats.run_file import WholeRun
     from benchgate.model.tolerances import Tolerances
     from benchgate.model.verdicts import Verdict
     from benchgate.store import Store
@@ -45,6 +46,17 @@ def load_runs(source: str) -> list[Run]:
 
     with in_bulk():
         return read_runs(Path(source))
+
+
+def whole_runs(path: Path) -> list[WholeRun]:
+    """A file's runs, oldest first, with the tolerances, verdicts and jobs that it holds."""
+    from benchgate.formats import parse, run_file
+    from benchgate.formats.document import Document
+
+    with naming(path), in_bulk():
+        if run_file.recognise(document := Document.open(path)):
+            return run_file.read_whole(document)
+        return [run_file.WholeRun(run=run) for run in parse(document)]
 
 
 def load_verdict(source: str) -> Verdict | None:

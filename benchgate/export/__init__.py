@@ -15,7 +15,6 @@ from benchgate import sources
 from benchgate.errors import InputError, naming
 from benchgate.export import appending, junit, prometheus, table, writers
 from benchgate.formats import run_file
-from benchgate.formats.document import Document
 from benchgate.formats.run_file import WholeRun
 from benchgate.grouping import grouped
 from benchgate.model import Run
@@ -99,10 +98,7 @@ def _read(source: str, kind: str) -> list[WholeRun]:
     if not sources.is_file(source):
         with sources.store_of(source) as store:
             return [_stored(store, source, kind)]
-    with naming(Path(source)):
-        if run_file.recognise(document := Document.open(Path(source))):
-            return run_file.read_whole(document)
-    return [WholeRun(run=run) for run in sources.load_runs(source)]
+    return sources.whole_runs(Path(source))
 
 
 def _stored(store: Store, reference: str, kind: str, run: Run | None = None) -> WholeRun:

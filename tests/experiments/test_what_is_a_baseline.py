@@ -10,7 +10,7 @@ from benchgate.errors import InputError
 from benchgate.experiments.baselines import Baseline, pooled
 from benchgate.model import Run
 from benchgate.model.verdicts import Verdict
-from benchgate.store import verdicts
+from benchgate.store import Store, transfer, verdicts
 from tests.support.cli import benchgate
 from tests.support.nights import Machine, decide
 
@@ -147,3 +147,16 @@ def test_so_are_the_steps_in_it(nights, tmp_path):
     file = tmp_path / "nights.benchgate"
     assert benchgate("export", *(f"night{n + 1}" for n in range(8)), "-o", file).code == 0
     assert benchgate("changes", file.rename(tmp_path / "download")).code == 1
+
+
+def test_pinning_a_run_file_stores_all_that_importing_it_would(nights, tmp_path, monkeypatch):
+    nights.play(a=100)
+    assert nights.play(a=101.8, limits={"tolerance": "0.5%"}) == "fail"
+    files = [tmp_path / f"{night}.benchgate" for night in ("night1", "night2")]
+    assert [benchgate("export", file.stem, "-o", file).code for file in files] == [0, 0]
+    monkeypatch.setenv("BENCHGATE_HOME", str(tmp_path / "elsewhere"))
+    monkeypatch.delenv("BENCHGATE_DB", raising=False)
+    assert benchgate("baseline", "pin", "v1", *files, "--by", "me").code == 0
+    assert benchgate("compare", "night1", "night2").code == 1
+    with Store.open() as store:
+        assert transfer.take(store, "night2") == transfer.take(nights.store, "night2")

@@ -11,7 +11,7 @@ from benchgate.cli import options
 from benchgate.cli.output import SOURCE_HELP, JsonFlag, answer, answer_table, warn
 from benchgate.experiments.judging import load_baseline
 from benchgate.model.decisions import Pin
-from benchgate.store import Store
+from benchgate.store import Store, transfer
 from benchgate.store.decisions import add_pin, all_pins
 from benchgate.superbench import baselines, rulefiles
 from benchgate.text import moment
@@ -28,12 +28,12 @@ def pin(
     as_json: JsonFlag = False,
 ) -> None:
     """Give a name to one run or a pool of runs. A file's run is stored."""
-    runs = [sources.load_run(one) for one in source]
+    files = {one: sources.whole_runs(Path(one))[-1] for one in source if sources.is_file(one)}
+    runs = [files[one].run if one in files else sources.load_run(one) for one in source]
     ids = tuple(dict.fromkeys(run.id for run in runs))
     pinned = Pin(name=name, runs=ids, author=options.author(by), reason=reason, time=datetime.now(UTC))
     with Store.open() as store:
-        for run in runs:
-            store.save_run(run)
+        transfer.put(store, files.values())
         add_pin(store, pinned)
     warn(*(f"run {run.id}: {problem}" for run in runs for problem in run.problems()))
     answer(as_json, asdict(pinned), f"The baseline {name} is now {', '.join(ids)}.")
