@@ -277,6 +277,11 @@ def test_a_token_without_text_arrives_like_any_other(kind, texts):
     assert (answer.ttft, answer.tpot, answer.arrivals) == (1, 1, [1, 2, 3, 4])
 
 
+def test_but_a_server_that_holds_back_the_text_of_every_answer_is_late():
+    with running("--fault", "holds_back", "--ttft-ms", "0", "--tpot-ms", "20") as server:
+        assert measured(server, requests=2)[0]["ttft"].value >= 100_000
+
+
 def test_the_chosen_token_keeps_its_probability_if_a_less_likely_one_is_written_alike():
     """vLLM writes every part of a character as "", and its table keeps the last of them."""
     logprobs = {"tokens": [""], "token_logprobs": [-0.1], "top_logprobs": [{"": -9999.0, "a": -3}]}

@@ -103,8 +103,10 @@ class Server:
         seed, first = zlib.crc32(prompt[-12:].encode()) + 50 * is_wrong, began
         for number in range(tokens):
             token = f" w{(seed + number) % 100}"
-            text = "" if is_silent else token
+            text = "" if is_silent or (options.fault == "holds_back" and number < tokens - 1) else token
             choice = {"index": 0, "delta": {"content": text}} if is_chat else {"index": 0, "text": text}
+            if options.fault == "holds_back":
+                choice["token_ids"] = None
             if body.get("logprobs") and not is_chat:
                 likeliest = {token: math.log(0.7), " other": math.log(0.2)}
                 choice["logprobs"] = {"tokens": [token], "top_logprobs": [likeliest]}

@@ -61,6 +61,8 @@ class Answer:
     latency: float = 0.0
     # When tokens arrived. What arrived together counts once.
     arrivals: list[float] = field(default_factory=list)
+    # How many of those came before any text.
+    before_text: int = 0
     text: str = ""
     # By the server's count, since a chunk may hold any number of tokens.
     tokens: int = 0
@@ -133,6 +135,7 @@ def _take_choice(answer: Answer, choice: dict[str, Any], seconds: float) -> None
     has_tokens = text or ("token_ids" in choice and not delta.get("role"))
     if has_tokens and seconds not in answer.arrivals[-1:]:
         answer.arrivals.append(seconds)
+        answer.before_text += not answer.text
     logprobs = choice.get("logprobs") or {}
     # llama.cpp gives the chat API's form for completions too.
     for step in logprobs.get("content") or ():

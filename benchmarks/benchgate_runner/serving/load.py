@@ -93,7 +93,12 @@ def send(endpoint: Endpoint, requests: Iterable[api.Request], traffic: Traffic) 
     sent = sorted(sender.sent, key=lambda exchange: exchange[1].due)
     seconds = max(response.ended for _, response in sent) - sent[0][1].due
     lag_s = max(statistics.fmean(lags or [0]) for lags in (sender.pulse_lags, sender.send_lags))
-    return Load([api.read(*exchange, endpoint.key) for exchange in sent], seconds, lag_s, cpu_s)
+    answers = [api.read(*exchange, endpoint.key) for exchange in sent]
+    # An answer may begin with special tokens by chance. If all do, the server keeps its users waiting.
+    if all(answer.before_text for answer in answers if not answer.failure):
+        for answer in answers:
+            del answer.arrivals[: answer.before_text]
+    return Load(answers, seconds, lag_s, cpu_s)
 
 
 class _Sender:
