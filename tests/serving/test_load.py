@@ -98,7 +98,7 @@ def test_a_load_in_which_the_client_stalled_is_sent_again_unless_the_server_fail
         return done
 
     monkeypatch.setattr(load, "send", stalling_once)
-    with running() as server, pytest.raises(Unmeasurable) if failure else nullcontext():
+    with running() as server, pytest.raises(Unmeasurable, match=failure) if failure else nullcontext():
         assert measured(server, requests=3)[1].detail["client"]["lag_us"] == 0
     assert len(loads) == (1 if failure else 2)
 

@@ -203,9 +203,8 @@ class _Session:
                 used = [*resources.metrics(figures.tokens_of(done) or 1, done.seconds)]
             if not done.client_is_the_limit(shared_cpu=self._server.shared_cpu):
                 return done, used
-            # A server that has failed gets no second chance.
-            if any(answer.failure for answer in done.answers):
-                break
+            # A server that has failed gets no second chance, and the client not the blame.
+            done.require_no_failure()
             # Another part of the user's file would be other work.
             for _ in range(-len(done.answers) % self._period):
                 next(self._requests)
