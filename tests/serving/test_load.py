@@ -275,6 +275,8 @@ def test_a_token_without_text_arrives_like_any_other(kind, texts):
     pieces = [(at, b"data: %b\n\n" % json.dumps(event).encode()) for at, event in enumerate(events)]
     answer = api.read(api.Request("", b"", 4), Response(0, 9, 200, [*pieces, (9, b"data: [DONE]\n\n")]))
     assert (answer.ttft, answer.tpot, answer.arrivals) == (1, 1, [1, 2, 3, 4])
+    together = api.read(api.Request("", b"", 4), Response(0, 9, 200, [(1, piece) for _, piece in pieces]))
+    assert together.before_text == (not any(texts))
 
 
 def test_but_a_server_that_holds_back_the_text_of_every_answer_is_late():

@@ -128,14 +128,15 @@ def _take_events(answer: Answer, response: Response) -> str:
 def _take_choice(answer: Answer, choice: dict[str, Any], seconds: float) -> None:
     delta = choice.get("delta") or {}
     text = choice.get("text") or "".join(delta.get(name) or "" for name in _CHAT_TEXTS)
-    answer.text += text
     answer.latency = seconds
     # A special token has no text. vLLM gives each chunk of tokens this key, even if it is null.
     # Other empty chunks may come before any token does.
     has_tokens = text or ("token_ids" in choice and not delta.get("role"))
     if has_tokens and seconds not in answer.arrivals[-1:]:
         answer.arrivals.append(seconds)
-        answer.before_text += not answer.text
+    if not answer.text:
+        answer.before_text = len(answer.arrivals) - bool(text)
+    answer.text += text
     logprobs = choice.get("logprobs") or {}
     # llama.cpp gives the chat API's form for completions too.
     for step in logprobs.get("content") or ():
