@@ -37,17 +37,21 @@ class Endpoint:
         return parts.port or (443 if parts.scheme == "https" else 80)
 
     def get(self, path: str) -> tuple[int, dict[str, Any]]:
-        """The status, and the answer if that is a JSON object. Raises OSError if there is no answer."""
+        """The status, and the answer if that is a JSON object."""
+        status, body = self.read(path)
+        with suppress(ValueError):
+            if isinstance(answer := json.loads(body), dict):
+                return status, answer
+        return status, {}
+
+    def read(self, path: str) -> tuple[int, bytes]:
+        """Raises OSError if there is no answer."""
         parts = urlsplit(self.url)
         connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
         try:
             with closing(connect(parts.netloc, timeout=_ANSWER_S)) as connection:
                 connection.request("GET", parts.path + path, headers=self.headers)
                 response = connection.getresponse()
-                body = response.read()
+                return response.status, response.read()
         except http.client.HTTPException as error:
             raise ConnectionError(f"it does not speak HTTP: {error!r}") from None
-        with suppress(ValueError):
-            if isinstance(answer := json.loads(body), dict):
-                return response.status, answer
-        return response.status, {}

@@ -149,6 +149,13 @@ def test_ab_fails_a_server_that_reads_only_part_of_each_prompt(tmp_path):
     assert not done.json["output_drift"]
 
 
+def test_ab_fails_a_server_that_has_less_room_for_its_cache(tmp_path):
+    suite = write_suite(tmp_path, ENTRY)
+    done = benchgate("ab", "CACHE_TOKENS=900000", "CACHE_TOKENS=300000", suite, "--looks", 1, "--json")
+    [case] = (case for case in done.json["cases"] if case["metric"] == "kv_cache")
+    assert (done.code, case["verdict"], case["value"]) == (1, "regressed", 300_000)
+
+
 @pytest.mark.parametrize("url", ["http://127.0.0.1:9", "${SERVER}"])
 def test_two_sides_that_would_load_one_running_server_are_refused(tmp_path, url):
     project = Project(tmp_path)

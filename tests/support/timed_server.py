@@ -63,6 +63,10 @@ class Server:
             return 200, {"served": served}
         if options.fault == "engine_dies" and self.is_dead:
             return 500 if body else 503, {"error": "the engine is dead"}
+        if path == "/metrics" and (room := os.environ.get("CACHE_TOKENS")):
+            page = f'# vLLM\nvllm:cache_config_info{{engine="0",kv_cache_size_tokens="{room}"}} 1.0\n'
+            writer.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(page)}\r\n\r\n{page}".encode())
+            return None
         pages = {"/health": {}, "/version": {"version": "1.2.3"}, "/v1/models": {"data": [{"id": "timed"}]}}
         if not body:
             return 200 if path in pages else 404, pages.get(path, {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from benchgate_runner.endpoint import Endpoint
 from benchgate_runner.harness.collectors.energy import Energy
@@ -11,6 +12,8 @@ from benchgate_runner.host import cpu
 from benchgate_runner.host.reading import file_text
 from benchgate_runner.host.sensors import open_sensor, other_users
 from benchgate_runner.protocol import Metric
+
+_CACHE = re.compile(rb'^vllm:cache_config_info\{.*\bkv_cache_size_tokens="(\d+)"', re.MULTILINE)
 
 
 class Resources:
@@ -39,11 +42,21 @@ class Resources:
                 yield Metric(
                     "host_memory", "MiB", "lower", round(resident / 1024, 1), gated=not self._sensors
                 )
+            if room := cache_tokens(self._server):
+                yield Metric("kv_cache", "tokens", "higher", room)
             yield Metric("startup_time", "s", "lower", self._server.startup_s, gated=False)
 
     def close(self) -> None:
         for energy in self._energies:
             energy.close()
+
+
+def cache_tokens(server: Endpoint) -> int:
+    """vLLM fills the GPU with its cache, so whatever else grows shows only here. 0 for another server."""
+    with suppress(OSError):
+        if found := _CACHE.search(server.read("/metrics")[1]):
+            return int(found[1])
+    return 0
 
 
 def _resident_kib(pid: int) -> int:
