@@ -55,6 +55,8 @@ class _Sides:
         found: Found | None = None
         if case.metric in ("peak_memory", "host_memory"):
             found = self._of_memory(case)
+        elif case.metric == "kv_cache":
+            found = "held memory", f"its cache has room for {case.lost:,.0f} fewer tokens"
         elif case.metric in TAILS or (case.metric == "throughput" and time.verdict != "regressed"):
             found = "stalls", "some runs stall, by more than the median shows"
         elif ttft and (case.metric == "ttft" or (case.metric == "time" and ttft.lost > case.lost / 2)):

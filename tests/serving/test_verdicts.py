@@ -154,6 +154,7 @@ def test_ab_fails_a_server_that_has_less_room_for_its_cache(tmp_path):
     done = benchgate("ab", "CACHE_TOKENS=900000", "CACHE_TOKENS=300000", suite, "--looks", 1, "--json")
     [case] = (case for case in done.json["cases"] if case["metric"] == "kv_cache")
     assert (done.code, case["verdict"], case["value"]) == (1, "regressed", 300_000)
+    assert case["reason"].startswith("its cache has room for 600,000 fewer tokens")
 
 
 @pytest.mark.parametrize("url", ["http://127.0.0.1:9", "${SERVER}"])
