@@ -25,6 +25,8 @@ from benchgate_runner.protocol import Case, Job, Tree
 
 _ABSOLUTE_PATH = re.compile(r"""(?<![\w}.*~/-])~?/[^\s:;'"]*""")
 _PYTHON = re.compile(r"\{python\}|python[\d.]*|pytest")
+# These flags make Python ignore PYTHONPATH.
+_ISOLATED = re.compile(r"-[a-zA-Z]*[IE][a-zA-Z]*")
 
 
 @dataclass(frozen=True)
@@ -162,7 +164,10 @@ def _is_tied(job: Job, case: Case) -> bool:
     sent = {job.files[name] for own in case.commands for name in (*own.files, *own.folders)}
     if "tree" in placeholders(case.texts) or (job.tree and sent & job.tree.own.keys()):
         return True
-    is_python = any(_PYTHON.fullmatch(command.arguments[0]) for command in case.commands)
+    is_python = any(
+        _PYTHON.fullmatch(own.arguments[0]) and not any(map(_ISOLATED.fullmatch, own.arguments))
+        for own in case.commands
+    )
     return is_python and not any(map(_ABSOLUTE_PATH.search, case.texts))
 
 

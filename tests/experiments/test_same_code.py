@@ -136,6 +136,7 @@ def test_nor_does_a_program_of_the_hosts_if_the_commits_hold_no_python(repo, pla
         ({"command": "bench"}, True),
         ({"command": "pytest tests", "cwd": "~/another-checkout"}, True),
         ({"command": "python -m engine.bench"}, False),
+        ({"command": "python -Im engine.bench"}, True),
         ({"command": "bench {tree} /data"}, False),
         ({"command": "/bin/sh run.py", "files": "run.py"}, False),
     ],
