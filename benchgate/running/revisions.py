@@ -130,8 +130,9 @@ def require_use(repository: Repository, jobs: Sequence[Job]) -> None:
     if is_own or any(not case.command and case.benchmark not in catalog.builtin() for case in cases):
         return
     if any(case.commands for case in cases):
-        files = repository.working_files(lambda _: False)
-        if any(map(needs_tree, jobs)) or any(file.suffix in (".py", ".so", ".pyd") for file in files):
+        if any(map(needs_tree, jobs)) or any(
+            file.suffix in (".py", ".so", ".pyd") for file in repository.working_files(lambda _: False)
+        ):
             return
         raise InputError(
             "the suite's commands name nothing of these commits, which hold nothing for Python to import. "
