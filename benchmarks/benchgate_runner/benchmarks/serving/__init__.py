@@ -104,13 +104,14 @@ def serving(
     conditions = {"ignore_eos": False} if speaking.ignore_eos != ignore_eos else {}
     # No prompt may be cached: from another case or, in a server that we did not start, from an earlier run.
     generator = random.Random(f"{inputs.seed} {case}" if server.pid else None)
-    if own := prompting.read(inputs.files[prompts], output_tokens) if prompts else []:
-        source = prompting.cycled(generator, own)
+    if prompts:
+        own = prompting.read(inputs.files[prompts], output_tokens)
+        source, period = prompting.cycled(generator, own), len(own)
     else:
-        source = prompting.made_up(generator, input_tokens, prefix_tokens, output_tokens)
+        source, period = prompting.made_up(generator, input_tokens, prefix_tokens, output_tokens), 1
     bounds = Bounds(max_ttft_ms, max_tpot_ms, max_latency_ms)
     traffic = Traffic(concurrency, 0, burstiness, inputs.seed, math.inf if requests else duration)
-    session = _Session(server, itertools.starmap(speaking.request, source), len(own) or 1, bounds)
+    session = _Session(server, itertools.starmap(speaking.request, source), period, bounds)
 
     def steps() -> list[float]:
         if rate == "max":
