@@ -183,6 +183,19 @@ def test_wrong_answers_are_kept_from_anywhere_in_a_batch():
     assert max(distance(right, own) for own in asked("--fault", "some_wrong")) > LIMIT
 
 
+def test_a_servers_cache_does_not_hide_that_it_reads_a_batch_of_prompts_wrongly():
+    speaking = api.Api("completions", "m", True)
+    with running("--fault", "reads_wrongly") as server:
+        alone, batched = (answers.ask(server, speaking, streams, 20, 2)[0] for streams in (1, 8))
+    assert distance(*([Answer(**one) for one in own] for own in (alone, batched))) > LIMIT
+
+
+def test_a_server_that_refuses_a_salt_still_gives_log_probabilities():
+    with running("--fault", "strict") as server:
+        [kept] = answers.ask(server, api.Api("completions", "m", False), 4, 20, 2)
+    assert all(one["steps"] for one in kept)
+
+
 def test_a_server_may_refuse_log_probabilities_but_not_fail_only_some_requests_for_them():
     speaking = api.Api("completions", "m", True)
     with running("--fault", "no_logprobs") as server:

@@ -37,7 +37,7 @@ def chunk(data):
 class Server:
     def __init__(self, options):
         self.options, self.slots, self.served = options, asyncio.Semaphore(options.slots), []
-        self.asked, self.is_dead = 0, False
+        self.asked, self.is_dead, self.cached = 0, False, set()
 
     async def connection(self, reader, writer):
         try:
@@ -77,8 +77,8 @@ class Server:
         self.is_dead |= len(str(words_of(body))) > 1000
         if options.fault == "drops" and self.asked % 4 == 0:
             raise ConnectionError
-        if options.fault == "strict" and "ignore_eos" in body:
-            return 422, {"detail": "Unexpected fields in the request: {'ignore_eos'}"}
+        if options.fault == "strict" and (unknown := {"ignore_eos", "cache_salt"} & body.keys()):
+            return 422, {"detail": f"Unexpected fields in the request: {unknown}"}
         if options.fault == "refuses" and len(self.served) > 5:
             return 503, {"error": "overloaded"}
         if body.get("logprobs") and (
@@ -103,6 +103,9 @@ class Server:
         if is_chat:
             writer.write(chunk(kind | {"choices": [{"index": 0, "delta": {"role": "assistant"}}]}))
         is_wrong = options.fault == "wrong" or (options.fault == "some_wrong" and self.asked % 32 in range(8))
+        if options.fault == "reads_wrongly":
+            is_wrong = (key := (prompt, body.get("cache_salt"))) not in self.cached and self.asked > 8
+            self.cached.add(key)
         is_silent = options.fault == "silent" or (options.fault == "once_silent" and self.asked == 2)
         seed, first = zlib.crc32(prompt[-12:].encode()) + 50 * is_wrong, began
         for number in range(tokens):

@@ -38,19 +38,18 @@ def ask(endpoint: Endpoint, api: Api, streams: int, input_tokens: int, output_to
     """
     filler = prompts.words(random.Random(0), max(input_tokens - _PROMPT_TOKENS, 0)) + "\n\n"
     texts = [filler * (number % 2) + prompt for number, prompt in enumerate(PROMPTS)]
-    count = len(texts) * math.ceil(streams / len(texts))
-
-    def asked(logprobs: int) -> load.Load:
-        requests = [api.request(text, min(ANSWER_TOKENS, output_tokens), logprobs) for text in texts]
-        return load.send(endpoint, itertools.islice(itertools.cycle(requests), count), load.Traffic(streams))
-
-    done = asked(LIKELIEST)
-    # A server that gave some has not refused log-probabilities: it has failed.
-    if all(answer.status in _REFUSED for answer in done.answers):
-        done = asked(0)
+    copies = math.ceil(streams / len(texts))
+    tokens = min(ANSWER_TOKENS, output_tokens)
+    # A prompt from the server's cache would hide a fault in reading it. Neither extra is in every API.
+    for logprobs, uncached in ((LIKELIEST, True), (LIKELIEST, False), (0, False)):
+        requests = (api.request(text, tokens, logprobs, uncached=uncached) for text in texts * copies)
+        done = load.send(endpoint, requests, load.Traffic(streams))
+        # A server that answered some has refused nothing: it has failed.
+        if not all(answer.status in _REFUSED for answer in done.answers):
+            break
     done.require_answers()
-    copies = [[*map(_kept, done.answers[at :: len(texts)])] for at in range(len(texts))]
-    last, odd = [own[-1] for own in copies], [*map(_least_like_the_last, copies)]
+    by_prompt = [[*map(_kept, done.answers[at :: len(texts)])] for at in range(len(texts))]
+    last, odd = [own[-1] for own in by_prompt], [*map(_least_like_the_last, by_prompt)]
     return [last] if odd == last else [last, odd]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -32,7 +33,7 @@ class Api:
     model: str
     ignore_eos: bool
 
-    def request(self, prompt: str, tokens: int, logprobs: int = 0) -> Request:
+    def request(self, prompt: str, tokens: int, logprobs: int = 0, *, uncached: bool = False) -> Request:
         body: dict[str, Any] = {"model": self.model, "max_tokens": tokens, "temperature": 0}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         if self.kind == "chat":
@@ -45,6 +46,9 @@ class Api:
                 if self.kind == "chat"
                 else {"logprobs": logprobs}
             )
+        if uncached:
+            # vLLM shares a prefix only between requests with the same salt.
+            body["cache_salt"] = uuid.uuid4().hex
         if self.ignore_eos:
             body["ignore_eos"] = True
         return Request(PATHS[self.kind], json.dumps(body).encode(), tokens if self.ignore_eos else 0)
