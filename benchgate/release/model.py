@@ -24,7 +24,17 @@ Steadiness = Literal["steady", "flaky", ""]
 # `cleared` is what a rerun no longer saw.
 FindingState = Literal["open", "waived", "cleared"]
 RemarkKind = Literal[
-    "doubt", "suspicious", "thin", "loose", "improved", "new", "plan", "unsupported", "drift", "not judged"
+    "doubt",
+    "suspicious",
+    "thin",
+    "loose",
+    "improved",
+    "new",
+    "plan",
+    "unsupported",
+    "drift",
+    "not judged",
+    "beside tree",
 ]
 # By the system's account that ran the command, or by Airflow's login.
 Identification = Literal["account", "login"]

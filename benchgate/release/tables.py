@@ -19,6 +19,7 @@ STATES = {
 }
 IDENTIFIED = {"account": "system account", "login": "Airflow login", None: "not recorded"}
 _REMARKS = {
+    "beside tree": "May not have measured the commits",
     "doubt": "In doubt, within the ceiling",
     "suspicious": "Suspiciously good",
     "loose": "Checked less strictly than the benchmark asks",

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -23,6 +23,10 @@ from benchgate_runner.commands import needs_tree, placeholders
 from benchgate_runner.job_files import import_folders
 from benchgate_runner.protocol import Case, Job, Tree
 
+UNTIED = (
+    "without {tree} or one of their files, a command sees them only on PYTHONPATH. "
+    "A program or a checkout on the host is the same on both sides."
+)
 _ABSOLUTE_PATH = re.compile(r"""(?<![\w}.*~/-])~?/[^\s:;'"]*""")
 _PYTHON = re.compile(r"\{python\}|python[\d.]*|pytest")
 # These flags make Python ignore PYTHONPATH.
@@ -149,21 +153,20 @@ def require_use(repository: Repository, jobs: Sequence[Job]) -> None:
 
 def beside_the_tree(jobs: Iterable[Job]) -> list[Problem]:
     """What a program on the host runs cannot be known, so a pass says where it rests on that."""
-    names = {
-        case.benchmark for job in jobs for case in job.cases if case.commands and not _is_tied(job, case)
-    }
-    words = (
-        f"Check that {text.some(sorted(names))} measured the commits: without {{tree}} or one of their "
-        "files, a command sees them only on PYTHONPATH. A program or a checkout on the host is the same on "
-        "both sides."
-    )
+    names = {name for job in jobs for name in untied(job, job.tree.own if job.tree else ())}
+    words = f"Check that {text.some(sorted(names))} measured the commits: {UNTIED}"
     return [note(words, "beside_tree")] if names else []
 
 
-def _is_tied(job: Job, case: Case) -> bool:
+def untied(job: Job, in_tree: Collection[str]) -> set[str]:
+    """The benchmarks that may run the same code on any commit. `in_tree` are the repository's uploads."""
+    return {case.benchmark for case in job.cases if case.commands and not _is_tied(job, case, in_tree)}
+
+
+def _is_tied(job: Job, case: Case, in_tree: Collection[str]) -> bool:
     """Whether it names something of the tree, or is Python in a fresh folder, where the tree comes first."""
     sent = {job.files[name] for own in case.commands for name in (*own.files, *own.folders)}
-    if "tree" in placeholders(case.texts) or (job.tree and sent & job.tree.own.keys()):
+    if "tree" in placeholders(case.texts) or not sent.isdisjoint(in_tree):
         return True
     is_python = any(
         _PYTHON.fullmatch(own.arguments[0]) and not any(map(_ISOLATED.fullmatch, own.arguments))

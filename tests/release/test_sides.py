@@ -78,6 +78,26 @@ def test_two_commits_are_compared_as_they_were_at_the_freeze(tmp_path, sshd):
     assert frozen in benchgate("release", "status", "1.1", "--format", "html").out
 
 
+def test_approvers_are_told_of_a_command_that_may_not_measure_the_commits(tmp_path):
+    repo = Repo(tmp_path / "repo")
+    repo.commit("Old", {"library.py": "", "run.sh": "echo 'latency: 20 ms'"})
+    repo.git("tag", "v1")
+    repo.commit("New", {"library.py": "TIME = 1"})
+    project = Project(tmp_path, baseline="git:v1", repository=str(repo.folder))
+    entries = [
+        {"name": "sent", "command": "sh run.sh", "files": str(repo.folder / "run.sh")},
+        {"name": "named", "command": "sh {tree}/run.sh"},
+        {"name": "of_the_host", "command": ["sh", "-c", "echo 'latency: 20 ms'"]},
+    ]
+    project.write("suite.yaml", {"name": "kernels", "launches": 2, "benchmarks": entries})
+    project.update(candidate="git:main")
+    assert benchgate("release", "freeze", project.path).code == 0
+    assert benchgate("release", "sign-off", "1.1").code == 0
+    report = " ".join(benchgate("release", "status", "1.1", "--format", "markdown").out.split())
+    assert "May not have measured the commits (1)" in report
+    assert "host" in report.partition("May not have measured")[2].partition("without")[0]
+
+
 @pytest.mark.ssh
 @pytest.mark.slow
 def test_a_case_across_two_hosts_is_signed_off(tmp_path, sshd):

@@ -15,10 +15,12 @@ from benchgate.model.deltas import Delta, deltas_of, worst_first
 from benchgate.model.verdicts import KINDS, CaseVerdict, EnvironmentChange
 from benchgate.release.model import Evidence, Remark, RemarkKind, Tally
 from benchgate.release.observations import Observation
+from benchgate.release.spec.plan import Plan
 from benchgate.release.triage.assessment import Assessment
 from benchgate.release.triage.comparison import SuiteComparison, worst_pct
 from benchgate.release.triage.coverage import coverage_of, gap
 from benchgate.release.triage.findings import findings_of, state_of
+from benchgate.running.revisions import UNTIED
 from benchgate_runner.protocol import LOADED, PYTHON
 
 
@@ -27,7 +29,7 @@ def with_measurements(stated: Evidence, assessment: Assessment) -> Evidence:
     measured, suites, seen = assessment.measured, assessment.suites, assessment.observations
     findings = findings_of(seen, stated.waivers, stated.release.name)
     coverage = coverage_of(assessment, [each for each in seen if state_of(each, stated.waivers) == "open"])
-    remarks = [remark for suite in suites for remark in _remarks(suite)]
+    remarks = [remark for suite in suites for remark in _remarks(suite, measured.plan)]
     blockers = [
         *stated.blockers,
         *filter(None, [assessment.misspelt_tolerance()]),
@@ -78,7 +80,7 @@ def _tallies(suites: Sequence[SuiteComparison]) -> Iterator[Tally]:
         )
 
 
-def _remarks(suite: SuiteComparison) -> Iterator[Remark]:
+def _remarks(suite: SuiteComparison, plan: Plan) -> Iterator[Remark]:
     def remark(kind: RemarkKind, own: Sequence[Subject], words: str) -> Remark:
         case, model = str(own[0].key._replace(metric="")), own[0].device_model
         return Remark(kind=kind, case=case, model=model, image=suite.image, results=len(own), text=words)
@@ -86,6 +88,9 @@ def _remarks(suite: SuiteComparison) -> Iterator[Remark]:
     def alike(subject: Subject) -> object:
         return subject.key._replace(metric=""), subject.device_model
 
+    untied = plan.beside_the_tree(suite.suite)
+    for doubted in grouped((r for r in suite.candidate.results if r.benchmark in untied), alike).values():
+        yield remark("beside tree", doubted, UNTIED)
     for (kind, _), cases in grouped(suite.comparison.cases, lambda c: (_of_verdict(c), alike(c))).items():
         if kind == "doubt":
             yield remark(kind, cases, f"at most {max(worst_pct(case) or 0 for case in cases):.1f}% slower")
