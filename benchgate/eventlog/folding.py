@@ -224,8 +224,9 @@ def _detail(launches: Sequence[Measured]) -> dict[str, Any]:
     detail = {name: _plain(value) for name, value in launches[0].detail.items() if name not in combined}
     if errors := _numbers(launches, "error"):
         detail["error"] = max(errors)
-    if walls := _numbers(launches, "wall_s"):
-        detail["wall_s"] = sum(walls)
+    for name in ("wall_s", "loads_sent_again"):
+        if amounts := _numbers(launches, name):
+            detail[name] = sum(amounts)
     if clocks := _numbers(launches, "sm_mhz"):
         detail["sm_mhz"] = statistics.median(clocks)
     if prints := _distinct(launches, "fingerprints"):

@@ -99,7 +99,8 @@ def test_a_load_in_which_the_client_stalled_is_sent_again_unless_the_server_fail
 
     monkeypatch.setattr(load, "send", stalling_once)
     with running() as server, pytest.raises(Unmeasurable, match=failure) if failure else nullcontext():
-        assert measured(server, requests=3)[1].detail["client"]["lag_us"] == 0
+        detail = measured(server, requests=3)[1].detail
+        assert (detail["client"]["lag_us"], detail["loads_sent_again"]) == (0, 1)
     assert len(loads) == (1 if failure else 2)
 
 

@@ -206,6 +206,7 @@ class _Session:
                 return done, used
             # A server that has failed gets no second chance, and the client not the blame.
             done.require_no_failure()
+            self.detail["loads_sent_again"] = self.detail.get("loads_sent_again", 0) + 1
             # Another part of the user's file would be other work.
             for _ in range(-len(done.answers) % self._period):
                 next(self._requests)
