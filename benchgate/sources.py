@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from benchgate import settings
 from benchgate.errors import InputError, naming
@@ -17,13 +17,10 @@ from benchgate.model.records import in_bulk
 if TYPE_CHECKING:
     import pandas as pd
 
-    from benchgate.formats.document import Document
     from benchgate.formats.run_file import WholeRun
     from benchgate.model.tolerances import Tolerances
     from benchgate.model.verdicts import Verdict
     from benchgate.store import Store
-
-T = TypeVar("T")
 
 
 def is_file(source: str) -> bool:
@@ -79,11 +76,10 @@ def run_and_tolerances(source: str) -> tuple[Run, Tolerances]:
     if not is_file(source):
         with store_of(source) as store:
             return store.load_run(source), store.tolerances(source)
-    from benchgate.formats import parse
+    from benchgate.model.tolerances import DEFAULT
 
-    with in_bulk():
-        runs, tolerances = _parsed(Path(source), parse)
-    return replace(runs[-1], name=runs[-1].name or source), tolerances
+    last = whole_runs(Path(source))[-1]
+    return replace(last.run, name=last.run.name or source), last.tolerances or DEFAULT
 
 
 def history_and_tolerances(source: str) -> tuple[pd.DataFrame, Tolerances]:
@@ -91,18 +87,9 @@ def history_and_tolerances(source: str) -> tuple[pd.DataFrame, Tolerances]:
     if not is_file(source):
         with store_of(source) as store:
             return store.history(until=source), store.tolerances(source)
-    from benchgate.formats import parse_history
+    from benchgate.formats import read_history
 
-    return _parsed(Path(source), parse_history)
-
-
-def _parsed(path: Path, parse: Callable[[Document], T]) -> tuple[T, Tolerances]:
-    from benchgate.formats.document import Document
-    from benchgate.model.tolerances import DEFAULT
-
-    with naming(path):
-        document = Document.open(path)
-        return parse(document), document.tolerances or DEFAULT
+    return read_history(Path(source))
 
 
 @contextmanager

@@ -60,7 +60,7 @@ MACHINES = {
 
 
 def nights(series: Path, truth_file: Path) -> dict[str, object]:
-    history, truth = read_history(series), pd.read_csv(truth_file, index_col="case")
+    history, truth = read_history(series)[0], pd.read_csv(truth_file, index_col="case")
     whole, labels = split(history), run_labels(history)
     memory, tally, delays = [], Counter(), {}
     for night in range(MIN_RUNS - 1, len(labels)):
@@ -85,7 +85,7 @@ def nights(series: Path, truth_file: Path) -> dict[str, object]:
 
 def summary(series: Path, truth_file: Path) -> dict[str, object]:
     """A series' values join its baseline until its step, as if each later night had failed."""
-    history, truth = read_history(series), pd.read_csv(truth_file, index_col="case")
+    history, truth = read_history(series)[0], pd.read_csv(truth_file, index_col="case")
     labels, weeks = run_labels(history), []
     history["in_baseline"] = ~(history["run_index"] >= history["case"].astype(str).map(truth["run_index"]))
     kept = history

@@ -25,6 +25,8 @@ from benchgate.model import HostRecord, Result, Run
 if TYPE_CHECKING:
     import pandas as pd
 
+    from benchgate.model.tolerances import Tolerances
+
 ENTRY_POINT_GROUP = "benchgate.formats"
 _AT_ONCE = 1024
 
@@ -66,18 +68,18 @@ def read_runs(path: Path) -> list[Run]:
         return parse(Document.open(path))
 
 
-def read_history(path: Path) -> "pd.DataFrame":
+def read_history(path: Path) -> tuple["pd.DataFrame", "Tolerances"]:
+    """A row for each run, series, host and device in a file, and the tolerances that its last run carries."""
+    from benchgate.formats import csv_table, history, plain_csv, run_file
+    from benchgate.model.tolerances import DEFAULT
+
     with naming(path):
-        return parse_history(Document.open(path))
-
-
-def parse_history(document: Document) -> "pd.DataFrame":
-    """The runs in a document as a history frame: a row for each run, series, host and device."""
-    from benchgate.formats import csv_table, history, plain_csv
-
-    if plain_csv.is_bare(document):
-        return history.from_table(csv_table.read_table(document, plain_csv.header_of(document)))
-    return history.from_runs(parse(document))
+        if plain_csv.is_bare(document := Document.open(path)):
+            return history.from_table(csv_table.read_table(document, plain_csv.header_of(document))), DEFAULT
+        if run_file.recognise(document):
+            wholes = run_file.read_whole(document)
+            return history.from_runs([whole.run for whole in wholes]), wholes[-1].tolerances or DEFAULT
+        return history.from_runs(parse(document)), DEFAULT
 
 
 def parse(document: Document, format_name: str = "") -> list[Run]:

@@ -6,15 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from benchgate.config.textfile import decode, read_bytes, within
 from benchgate.errors import InputError
 from benchgate.formats.logs import without_terminal_codes
 from benchgate.text import encodable
-
-if TYPE_CHECKING:
-    from benchgate.model.tolerances import Tolerances
 
 # Only plain CSV may be larger than MAX_TEXT_BYTES.
 MAX_BYTES = 2**30
@@ -30,9 +27,6 @@ class BrokenJsonError(InputError):
 
 class Document:
     """`name` is the file's name. Formats read `text`, `lines`, `json` or `json_lines`."""
-
-    # Once it is parsed: those that its last run carries, if its format has any.
-    tolerances: "Tolerances | None" = None
 
     def __init__(self, content: bytes, name: str = "") -> None:
         self.name = name

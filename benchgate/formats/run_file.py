@@ -60,9 +60,7 @@ def recognise(document: Document) -> bool:
 
 
 def read(document: Document) -> list[Run]:
-    wholes = read_whole(document)
-    document.original.tolerances = wholes[-1].tolerances
-    return [whole.run for whole in wholes]
+    return [whole.run for whole in read_whole(document)]
 
 
 def read_whole(document: Document) -> list[WholeRun]:

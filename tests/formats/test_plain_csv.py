@@ -189,7 +189,7 @@ def test_runs_and_history_both_give_the_median_of_launch_medians(tmp_path, rows)
         expected.setdefault((run, case), {}).setdefault(launch, []).append(value)
     medians = {key: statistics.median(map(statistics.median, by.values())) for key, by in expected.items()}
     order = sorted({row[0] for row in rows})
-    for frame in (read_history(file), history.from_runs(read_runs(file))):
+    for frame in (read_history(file)[0], history.from_runs(read_runs(file))):
         assert {(row.run, row.case): row.value for row in frame.itertuples()} == pytest.approx(medians)
         assert [order[index] for index in frame["run_index"]] == list(frame["run"])
 
@@ -197,7 +197,7 @@ def test_runs_and_history_both_give_the_median_of_launch_medians(tmp_path, rows)
 def test_a_metric_whose_unit_changes_stays_one_series(tmp_path):
     path = tmp_path / "history.csv"
     path.write_text("run,case,metric,unit,value\na,x,t,us,100\nb,x,t,ms,0.2\nb,x,t,us,200\nb,y,t,ms,3\n")
-    frame = read_history(path)
+    frame = read_history(path)[0]
     assert (frame["value"].tolist(), frame["unit"].tolist()) == ([100, 200, 3], ["us", "us", "ms"])
 
 
