@@ -29,7 +29,7 @@ from benchgate_runner.protocol import (
 MAX_FAULTS = 50
 MAX_DETAIL_DEPTH = 8
 MAX_FINGERPRINTS = 6
-MAX_ANSWER_SETS = 32
+MAX_ANSWER_SETS = 64
 
 # Worst first.
 _STATES = ("running", "failed", "lost", "deadline", "cancelled", "uncovered", "complete")
@@ -217,7 +217,7 @@ def _disagreement(launches: Sequence[Measured], by_metric: list[list[Metric]]) -
 
 
 def _detail(launches: Sequence[Measured]) -> dict[str, Any]:
-    """The first launch's detail, but with errors, clocks, throttling, duration and outputs of them all."""
+    """The first launch's detail, but with the errors, clocks, throttling, totals and outputs of all."""
     if not any(launch.detail for launch in launches):
         return {}
     combined = ("error", "throttled", "wall_s", "before", "after")

@@ -184,11 +184,13 @@ def test_wrong_answers_are_kept_from_anywhere_in_a_batch():
     assert max(distance(right, own) for own in asked("--fault", "some_wrong")) > LIMIT
 
 
-def test_a_servers_cache_does_not_hide_that_it_reads_a_batch_of_prompts_wrongly():
+@pytest.mark.parametrize("fault", ["reads_wrongly", "caches_wrongly"])
+def test_a_later_cases_prompts_are_both_read_anew_and_taken_from_the_cache(fault):
     speaking = api.Api("completions", "m", True)
-    with running("--fault", "reads_wrongly") as server:
-        alone, batched = (answers.ask(server, speaking, streams, 20, 2)[0] for streams in (1, 8))
-    assert distance(*([Answer(**one) for one in own] for own in (alone, batched))) > LIMIT
+    with running("--fault", fault) as server:
+        sets = [answers.ask(server, speaking, streams, 20, 2) for streams in (1, 8)]
+    [right], later = ([[Answer(**one) for one in own] for own in case] for case in sets)
+    assert sorted(distance(right, own) > LIMIT for own in later) == [False, True]
 
 
 def test_a_server_that_refuses_a_salt_still_gives_log_probabilities():

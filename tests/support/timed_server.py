@@ -103,8 +103,10 @@ class Server:
         if is_chat:
             writer.write(chunk(kind | {"choices": [{"index": 0, "delta": {"role": "assistant"}}]}))
         is_wrong = options.fault == "wrong" or (options.fault == "some_wrong" and self.asked % 32 in range(8))
-        if options.fault == "reads_wrongly":
-            is_wrong = (key := (prompt, body.get("cache_salt"))) not in self.cached and self.asked > 8
+        if options.fault in ("reads_wrongly", "caches_wrongly"):
+            is_hit = (key := (prompt, body.get("cache_salt"))) in self.cached
+            # Either fault shows only after the sixteen requests of a first case.
+            is_wrong = self.asked > 16 and is_hit == (options.fault == "caches_wrongly")
             self.cached.add(key)
         is_silent = options.fault == "silent" or (options.fault == "once_silent" and self.asked == 2)
         seed, first = zlib.crc32(prompt[-12:].encode()) + 50 * is_wrong, began

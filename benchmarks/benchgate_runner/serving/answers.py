@@ -34,23 +34,29 @@ _PROMPT_TOKENS = 12
 def ask(endpoint: Endpoint, api: Api, streams: int, input_tokens: int, output_tokens: int) -> list[Any]:
     """In batches as large as the load's, and every other prompt as long, since kernels differ with both.
 
-    Gives the last answer to each prompt and, if the same prompt got others, a second set of the least alike.
+    All are asked twice, since a fault may lie in reading a prompt or in taking it from the cache. Gives the
+    distinct sets of answers.
     """
     filler = prompts.words(random.Random(0), max(input_tokens - _PROMPT_TOKENS, 0)) + "\n\n"
     texts = [filler * (number % 2) + prompt for number, prompt in enumerate(PROMPTS)]
-    copies = math.ceil(streams / len(texts))
-    tokens = min(ANSWER_TOKENS, output_tokens)
-    # A prompt from the server's cache would hide a fault in reading it. Neither extra is in every API.
-    for logprobs, uncached in ((LIKELIEST, True), (LIKELIEST, False), (0, False)):
-        requests = (api.request(text, tokens, logprobs, uncached=uncached) for text in texts * copies)
-        done = load.send(endpoint, requests, load.Traffic(streams))
+    texts *= math.ceil(streams / len(PROMPTS))
+    tokens, traffic = min(ANSWER_TOKENS, output_tokens), load.Traffic(streams)
+    # Neither log-probabilities nor a salt are in every API.
+    for logprobs, salted in itertools.product((LIKELIEST, 0), (True, False)):
+        requests = [api.request(text, tokens, logprobs, salted=salted) for text in texts]
+        first = load.send(endpoint, requests, traffic)
         # A server that answered some has refused nothing: it has failed.
-        if not all(answer.status in _REFUSED for answer in done.answers):
+        if not all(answer.status in _REFUSED for answer in first.answers):
             break
+    sets = [*_sets(first), *_sets(load.send(endpoint, requests, traffic))]
+    return [own for at, own in enumerate(sets) if own not in sets[:at]]
+
+
+def _sets(done: load.Load) -> list[list[dict[str, Any]]]:
+    """The last answer to each prompt, and the one that is least like it."""
     done.require_answers()
-    by_prompt = [[*map(_kept, done.answers[at :: len(texts)])] for at in range(len(texts))]
-    last, odd = [own[-1] for own in by_prompt], [*map(_least_like_the_last, by_prompt)]
-    return [last] if odd == last else [last, odd]
+    copies = [[*map(_kept, done.answers[at :: len(PROMPTS)])] for at in range(len(PROMPTS))]
+    return [[own[-1] for own in copies], [*map(_least_like_the_last, copies)]]
 
 
 def _least_like_the_last(copies: list[dict[str, Any]]) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Api:
     model: str
     ignore_eos: bool
 
-    def request(self, prompt: str, tokens: int, logprobs: int = 0, *, uncached: bool = False) -> Request:
+    def request(self, prompt: str, tokens: int, logprobs: int = 0, *, salted: bool = False) -> Request:
         body: dict[str, Any] = {"model": self.model, "max_tokens": tokens, "temperature": 0}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         if self.kind == "chat":
@@ -46,7 +46,7 @@ class Api:
                 if self.kind == "chat"
                 else {"logprobs": logprobs}
             )
-        if uncached:
+        if salted:
             # vLLM shares a prefix only between requests with the same salt.
             body["cache_salt"] = uuid.uuid4().hex
         if self.ignore_eos:
