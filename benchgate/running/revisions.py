@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -153,20 +153,22 @@ def require_use(repository: Repository, jobs: Sequence[Job]) -> None:
 
 def beside_the_tree(jobs: Iterable[Job]) -> list[Problem]:
     """What a program on the host runs cannot be known, so a pass says where it rests on that."""
-    names = {name for job in jobs for name in untied(job, job.tree.own if job.tree else ())}
+    names = untied(jobs)
     words = f"Check that {text.some(sorted(names))} measured the commits: {UNTIED}"
     return [note(words, "beside_tree")] if names else []
 
 
-def untied(job: Job, in_tree: Collection[str]) -> set[str]:
-    """The benchmarks that may run the same code on any commit. `in_tree` are the repository's uploads."""
-    return {case.benchmark for case in job.cases if case.commands and not _is_tied(job, case, in_tree)}
+def untied(jobs: Iterable[Job]) -> set[str]:
+    """The benchmarks that may run the same code on any commit."""
+    return {case.benchmark for job in jobs for case in job.cases if case.commands and not _is_tied(job, case)}
 
 
-def _is_tied(job: Job, case: Case, in_tree: Collection[str]) -> bool:
+def _is_tied(job: Job, case: Case) -> bool:
     """Whether it names something of the tree, or is Python in a fresh folder, where the tree comes first."""
     sent = {job.files[name] for own in case.commands for name in (*own.files, *own.folders)}
-    if "tree" in placeholders(case.texts) or not sent.isdisjoint(in_tree):
+    # A file without a digest is the working folder's, unless the build makes it.
+    in_tree = {at for at, (_, digest) in job.tree.own.items() if digest or job.build} if job.tree else set()
+    if "tree" in placeholders(case.texts) or sent & in_tree:
         return True
     is_python = any(
         _PYTHON.fullmatch(own.arguments[0]) and not any(map(_ISOLATED.fullmatch, own.arguments))

@@ -82,20 +82,24 @@ def test_approvers_are_told_of_a_command_that_may_not_measure_the_commits(tmp_pa
     repo = Repo(tmp_path / "repo")
     repo.commit("Old", {"library.py": "", "run.sh": "echo 'latency: 20 ms'"})
     repo.git("tag", "v1")
-    repo.commit("New", {"library.py": "TIME = 1"})
-    project = Project(tmp_path, baseline="git:v1", repository=str(repo.folder))
+    repo.commit("New", {".gitignore": "local.sh", "local.sh": "echo 'latency: 20 ms'"})
+    (link := tmp_path / "link").symlink_to(repo.folder)
+    same = {"env": {"OMP_NUM_THREADS": "1"}}
+    project = Project(tmp_path, baseline={"git": "v1", **same}, repository=str(link))
     entries = [
-        {"name": "sent", "command": "sh run.sh", "files": str(repo.folder / "run.sh")},
+        {"name": "sent", "command": "sh run.sh", "files": str(link / "run.sh")},
+        {"name": "ignored", "command": "sh local.sh", "files": str(link / "local.sh")},
         {"name": "named", "command": "sh {tree}/run.sh"},
-        {"name": "of_the_host", "command": ["sh", "-c", "echo 'latency: 20 ms'"]},
+        {"name": "installed", "command": ["sh", "-c", "echo 'latency: 20 ms'"]},
     ]
     project.write("suite.yaml", {"name": "kernels", "launches": 2, "benchmarks": entries})
-    project.update(candidate="git:main")
+    project.update(candidate={"git": "main", **same})
     assert benchgate("release", "freeze", project.path).code == 0
     assert benchgate("release", "sign-off", "1.1").code == 0
     report = " ".join(benchgate("release", "status", "1.1", "--format", "markdown").out.split())
-    assert "May not have measured the commits (1)" in report
-    assert "host" in report.partition("May not have measured")[2].partition("without")[0]
+    listed = report.partition("May not have measured the commits (2)")[2]
+    assert "ignored" in listed
+    assert "installed" in listed
 
 
 @pytest.mark.ssh

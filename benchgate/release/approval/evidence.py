@@ -4,7 +4,7 @@ import hashlib
 import statistics
 import struct
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from benchgate import text
@@ -15,7 +15,6 @@ from benchgate.model.deltas import Delta, deltas_of, worst_first
 from benchgate.model.verdicts import KINDS, CaseVerdict, EnvironmentChange
 from benchgate.release.model import Evidence, Remark, RemarkKind, Tally
 from benchgate.release.observations import Observation
-from benchgate.release.spec.plan import Plan
 from benchgate.release.triage.assessment import Assessment
 from benchgate.release.triage.comparison import SuiteComparison, worst_pct
 from benchgate.release.triage.coverage import coverage_of, gap
@@ -29,7 +28,7 @@ def with_measurements(stated: Evidence, assessment: Assessment) -> Evidence:
     measured, suites, seen = assessment.measured, assessment.suites, assessment.observations
     findings = findings_of(seen, stated.waivers, stated.release.name)
     coverage = coverage_of(assessment, [each for each in seen if state_of(each, stated.waivers) == "open"])
-    remarks = [remark for suite in suites for remark in _remarks(suite, measured.plan)]
+    remarks = [remark for suite in suites for remark in _remarks(suite, assessment.beside_tree)]
     blockers = [
         *stated.blockers,
         *filter(None, [assessment.misspelt_tolerance()]),
@@ -80,7 +79,7 @@ def _tallies(suites: Sequence[SuiteComparison]) -> Iterator[Tally]:
         )
 
 
-def _remarks(suite: SuiteComparison, plan: Plan) -> Iterator[Remark]:
+def _remarks(suite: SuiteComparison, untied: Collection[str]) -> Iterator[Remark]:
     def remark(kind: RemarkKind, own: Sequence[Subject], words: str) -> Remark:
         case, model = str(own[0].key._replace(metric="")), own[0].device_model
         return Remark(kind=kind, case=case, model=model, image=suite.image, results=len(own), text=words)
@@ -88,7 +87,6 @@ def _remarks(suite: SuiteComparison, plan: Plan) -> Iterator[Remark]:
     def alike(subject: Subject) -> object:
         return subject.key._replace(metric=""), subject.device_model
 
-    untied = plan.beside_the_tree(suite.suite)
     for doubted in grouped((r for r in suite.candidate.results if r.benchmark in untied), alike).values():
         yield remark("beside tree", doubted, UNTIED)
     for (kind, _), cases in grouped(suite.comparison.cases, lambda c: (_of_verdict(c), alike(c))).items():

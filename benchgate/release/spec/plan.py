@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import hashlib
-import os
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +22,7 @@ from benchgate.model.tolerances import Override, Tolerances, require_hosts
 from benchgate.release.spec.file import EVERY_HOST, ReleaseFile
 from benchgate.release.spec.stack import Kept, Part, Stack
 from benchgate.running.provenance import repository_of
-from benchgate.running.revisions import require_use, untied
+from benchgate.running.revisions import require_use
 from benchgate.running.teams import jobs_of_team, needs_peers
 from benchgate.suites import Selection, Suite, builtin_suites, load_suite, plan_suites
 from benchgate.suites.servers import require_one_for_each_side
@@ -163,15 +162,6 @@ class Plan(Part):
     def labels(self) -> list[str]:
         return list(dict.fromkeys(need.image for need in self.needs if need.image))
 
-    def beside_the_tree(self, suite: str) -> set[str]:
-        """The benchmarks of which it is not known whether they measure the sides' commits."""
-        work, root = self.works[suite], self.repository
-        if root is None or not _is_only_a_commit(self.file):
-            return set()
-        # Links are not followed, since the evidence must be the same on any machine that reads it.
-        origins = {one.target: Path(os.path.normpath(one.folder or one.source)) for one in work.uploads}
-        return untied(work.job, [target for target, path in origins.items() if path.is_relative_to(root)])
-
     def setup(self, cell: Cell) -> str:
         """A fingerprint of what a cell's results depend on, apart from the side and the case."""
         files = sorted(upload.target for upload in self.works[cell.suite].uploads)
@@ -219,8 +209,8 @@ def resolve(
     if not file.candidate.prepare:
         require_one_for_each_side((work.job for work in works.values()), file.candidate.env)
     if file.candidate.git:
-        root = _repository(file, folder)
-        if _is_only_a_commit(file):
+        side, root = file.candidate, _repository(file, folder)
+        if not (side.labels or side.versions or side.prepare or side.python or side.env):
             require_use(Repository(root), [work.job for work in works.values()])
         plan = plan.model_copy(update={"repository": root})
     elif needy := [name for name, work in works.items() if needs_tree(work.job)]:
@@ -228,11 +218,6 @@ def resolve(
     # Hosts that cannot reach each other are refused now, and not when they are to be measured.
     _ = plan.jobs
     return plan
-
-
-def _is_only_a_commit(file: ReleaseFile) -> bool:
-    side = file.candidate
-    return not (side.labels or side.versions or side.prepare or side.python or side.env)
 
 
 def _with_nodes(

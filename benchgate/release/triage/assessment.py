@@ -1,6 +1,6 @@
 """All that follows from the measurements, before waivers. Each part is worked out when first asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -15,6 +15,7 @@ from benchgate.release.spec.plan import Cell, fingerprint
 from benchgate.release.triage.attempts import Measurements
 from benchgate.release.triage.comparison import SuiteComparison, laggards, regressions, violations
 from benchgate.release.triage.failures import case_failures, job_failures
+from benchgate.running.revisions import untied
 from benchgate.store import Store
 from benchgate.store.releases import begun_jobs
 
@@ -23,6 +24,8 @@ from benchgate.store.releases import begun_jobs
 class Assessment:
     measured: Measurements
     carried: Sequence[Carried] = ()
+    # The benchmarks of which it is not known whether they measured the candidate's commit.
+    beside_tree: Collection[str] = ()
 
     @classmethod
     def load(cls, store: Store, release: Release) -> Self:
@@ -34,7 +37,9 @@ class Assessment:
         begun = begun_jobs(store, {job.run for batch in batches for job in batch.jobs})
         ids = {run for run, _ in begun} | {run for _, _, run in (prior.runs if prior else ())}
         runs = {run: store.load_run(run) for run in sorted(ids)}
-        return cls(Measurements(release.plan, freeze, batches, runs), release.carried)
+        specs = (job for batch in batches for job in batch.jobs if job.side == "candidate" and job.stack.git)
+        sent = (stored.job for run in {job.run for job in specs} & ids for stored in store.jobs(run))
+        return cls(Measurements(release.plan, freeze, batches, runs), release.carried, untied(sent))
 
     @cached_property
     def suites(self) -> list[SuiteComparison]:
