@@ -47,13 +47,11 @@ def load_runs(source: str) -> list[Run]:
 
 def whole_runs(path: Path) -> list[WholeRun]:
     """A file's runs, oldest first, with the tolerances, verdicts and jobs that it holds."""
-    from benchgate.formats import parse, run_file
+    from benchgate.formats import parse_whole
     from benchgate.formats.document import Document
 
     with naming(path), in_bulk():
-        if run_file.recognise(document := Document.open(path)):
-            return run_file.read_whole(document)
-        return [run_file.WholeRun(run=run) for run in parse(document)]
+        return parse_whole(Document.open(path))
 
 
 def load_verdict(source: str) -> Verdict | None:

@@ -25,6 +25,7 @@ from benchgate.model import HostRecord, Result, Run
 if TYPE_CHECKING:
     import pandas as pd
 
+    from benchgate.formats.run_file import WholeRun
     from benchgate.model.tolerances import Tolerances
 
 ENTRY_POINT_GROUP = "benchgate.formats"
@@ -70,16 +71,23 @@ def read_runs(path: Path) -> list[Run]:
 
 def read_history(path: Path) -> tuple["pd.DataFrame", "Tolerances"]:
     """A row for each run, series, host and device in a file, and the tolerances that its last run carries."""
-    from benchgate.formats import csv_table, history, plain_csv, run_file
+    from benchgate.formats import csv_table, history, plain_csv
     from benchgate.model.tolerances import DEFAULT
 
     with naming(path):
         if plain_csv.is_bare(document := Document.open(path)):
             return history.from_table(csv_table.read_table(document, plain_csv.header_of(document))), DEFAULT
-        if run_file.recognise(document):
-            wholes = run_file.read_whole(document)
-            return history.from_runs([whole.run for whole in wholes]), wholes[-1].tolerances or DEFAULT
-        return history.from_runs(parse(document)), DEFAULT
+        wholes = parse_whole(document)
+        return history.from_runs([whole.run for whole in wholes]), wholes[-1].tolerances or DEFAULT
+
+
+def parse_whole(document: Document) -> list["WholeRun"]:
+    """A document's runs, with the tolerances, verdicts and jobs that only a run file holds."""
+    from benchgate.formats import run_file
+
+    if run_file.recognise(document):
+        return run_file.read_whole(document)
+    return [run_file.WholeRun(run=run) for run in parse(document)]
 
 
 def parse(document: Document, format_name: str = "") -> list[Run]:
