@@ -1,5 +1,7 @@
 """The `benchgate` command. A command's module is imported once it is chosen, to keep `--help` quick."""
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -94,6 +96,8 @@ def main(app: typer.Typer = _app, name: str = "benchgate") -> None:
     # Into a file or pipe, Windows would write its code page, which lacks even an arrow.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
+    # Else Python would search all that was imported for garbage before it exits.
+    atexit.register(gc.freeze)
     try:
         app(prog_name=name)
     except InputError as error:

@@ -2,9 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from benchgate.fleet.hosts import Host
-from benchgate.fleet.ssh import Connect, connect_ssh
+
+if TYPE_CHECKING:
+    from asyncssh import SSHClientConnection
+
+    from benchgate.fleet.ssh import Connect
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,13 @@ class ClusterLogin:
     namespace: str | None = None
 
 
+async def own_ssh_login(host: Host) -> "SSHClientConnection":
+    # asyncssh takes a tenth of a second to import, which a run on this machine does without.
+    from benchgate.fleet.ssh import connect_ssh
+
+    return await connect_ssh(host)
+
+
 async def own_cluster_login(host: Host) -> ClusterLogin:
     assert host.kubernetes
     if host.needs_airflow:
@@ -27,7 +39,7 @@ async def own_cluster_login(host: Host) -> ClusterLogin:
 
 @dataclass(frozen=True)
 class Access:
-    ssh: Connect = connect_ssh
+    ssh: "Connect" = own_ssh_login
     kubernetes: Callable[[Host], Awaitable[ClusterLogin]] = own_cluster_login
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 import tenacity
@@ -80,6 +81,8 @@ class Poll:
     stop_asked: bool
     image_digest: str
     events: bytes
+    # Where the job runs on this machine: a file that appears when it ends, so that nobody waits for a poll.
+    status_file: Path | None = None
 
 
 @dataclass(frozen=True)

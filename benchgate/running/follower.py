@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
+from pathlib import Path
 
 import tenacity
 
@@ -25,6 +26,7 @@ PATIENCE_S = 900.0
 OVERTIME_S = 120.0
 # How long a runner may go on after its scheduler's signal.
 SIGNAL_S = 30.0
+_GLANCE_S = 0.05
 
 
 class LogError(Exception):
@@ -80,6 +82,7 @@ class Follower:
         self._log = bytearray()
         self._parsed = 0
         self._digest = ""
+        self._status_file: Path | None = None
         self._stored = (self._parsed, self._digest)
         self._finished: Finished | None = None
         self._began = time.monotonic()
@@ -104,7 +107,7 @@ class Follower:
         )
         try:
             while (state := await patiently.wraps(self._step)()) is None:
-                await asyncio.sleep(self._pause_s())
+                await self._pause()
         except Interruption:
             raise
         except LogError as error:
@@ -113,6 +116,13 @@ class Follower:
             await self._record()
             return await self.close("lost", str(error))
         return state
+
+    async def _pause(self) -> None:
+        until = time.monotonic() + self._pause_s()
+        while (left_s := until - time.monotonic()) > 0:
+            await asyncio.sleep(min(left_s, _GLANCE_S) if self._status_file else left_s)
+            if self._status_file and self._status_file.exists():
+                return
 
     def _pause_s(self) -> float:
         """A long job is disturbed little, but for the moments around its expected end."""
@@ -183,6 +193,7 @@ class Follower:
             poll = await self._launcher.poll(self._job.id, len(self._log))
             self._log += poll.events
             self._digest = poll.image_digest or self._digest
+            self._status_file = poll.status_file
             if len(self._log) > events.MAX_LOG_BYTES:
                 raise LogError(f"the job's log is over {events.MAX_LOG_BYTES // 2**20} MiB")
             if len(poll.events) < POLL_BYTES:

@@ -195,6 +195,12 @@ def test_a_job_that_nobody_follows_ends_at_its_deadline(tmp_path, store):
     assert asyncio.run(running.run_job(store, job)) == "deadline"
 
 
+def test_the_end_of_a_job_on_this_machine_is_seen_between_two_polls(tmp_path, store, monkeypatch):
+    (job,) = begin(store, write_suite(tmp_path, "first"))
+    monkeypatch.setattr(follower.Follower, "_pause_s", lambda _: 3600)
+    assert asyncio.run(asyncio.wait_for(running.run_job(store, job), 120)) == "complete"
+
+
 def test_a_frozen_runner_is_killed_after_its_deadline(tmp_path, store, home, monkeypatch):
     (job,) = begin(store, write_suite(tmp_path, {"name": "held", "set": {"stubborn": True}}))
     start_unfollowed(store, job)

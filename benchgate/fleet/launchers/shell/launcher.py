@@ -31,7 +31,6 @@ from benchgate.fleet.launchers.shell.transport import (
     MARK,
     Command,
     LocalTransport,
-    SshTransport,
     Transport,
 )
 from benchgate.fleet.launchers.shell.windows import Windows
@@ -52,7 +51,7 @@ class ShellLauncher:
         self._host = host
         self._root = host.workdir or (str(settings.home() / "target") if host.is_local else REMOTE_ROOT)
         self.dialect: Windows | Posix = (Windows if host.is_windows else Posix)(host, self._root)
-        self._transport: Transport = LocalTransport() if host.is_local else SshTransport(host, access.ssh)
+        self._transport: Transport = _transport_to(host, access)
 
     async def aclose(self) -> None:
         self._transport.close()
@@ -87,7 +86,10 @@ class ShellLauncher:
             raise HostError("the host's answer was cut short")
         phase, status, stop_asked, image = (line.decode(errors="replace")[:4096] for line in lines)
         digest = containers.digest(self._pinned(image))
-        return Poll(phase != "absent", phase == "running", status, stop_asked == "yes", digest, events)
+        awaited = None if status else self._status_file(job_id)
+        return Poll(
+            phase != "absent", phase == "running", status, stop_asked == "yes", digest, events, awaited
+        )
 
     async def stop(self, job_id: str) -> None:
         await self.ask(self.dialect.stop(job_id))
@@ -146,6 +148,12 @@ class ShellLauncher:
     async def _text(self, command: Command, timeout_s: float = 60) -> str:
         return (await self.ask(command, timeout_s)).decode(errors="replace").rstrip()
 
+    def _status_file(self, job_id: str) -> Path | None:
+        # A pool's folder is on a shared disk, which many jobs must not keep asking.
+        if not self._host.is_local or self._host.scheduler:
+            return None
+        return Path.home() / self._root.removeprefix("~/") / "jobs" / job_id / "status"
+
     def _pinned(self, inspected: str) -> str:
         return containers.pinned(self._host.image or "", inspected)
 
@@ -165,6 +173,14 @@ class ShellLauncher:
 
     async def _upload(self, path: str, content: bytes | Path, size: int) -> None:
         await self.ask(self.dialect.upload(path, content, size), 60 + size / 100_000)
+
+
+def _transport_to(host: Host, access: Access) -> Transport:
+    if host.is_local:
+        return LocalTransport()
+    from benchgate.fleet.launchers.shell.ssh_transport import SshTransport
+
+    return SshTransport(host, access.ssh)
 
 
 def _unchanged_size(upload: Upload) -> int:

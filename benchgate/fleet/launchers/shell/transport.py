@@ -1,4 +1,4 @@
-"""Running one command on a target: as a subprocess, or over SSH."""
+"""Running one command on a target, and doing so as a subprocess where that is this machine."""
 
 import asyncio
 import contextlib
@@ -10,11 +10,12 @@ import sys
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from benchgate.fleet.hosts import Host
 from benchgate.fleet.launcher import DisconnectedError, HostError
-from benchgate.fleet.ssh import Connect, asyncssh, log_in
+
+if TYPE_CHECKING:
+    from asyncssh import SSHClientProcess
 
 # A command prints this first. Whatever a login script prints comes before it.
 MARK = "--benchgate--"
@@ -64,7 +65,7 @@ class LocalTransport:
         )
         try:
             async with asyncio.timeout(timeout_s):
-                stdout, stderr = await _exchange(process, command)
+                stdout, stderr = await exchange(process, command)
                 return Output(await process.wait(), stdout, stderr)
         except TimeoutError:
             raise DisconnectedError(f"no answer in {timeout_s:.0f} s") from None
@@ -83,40 +84,8 @@ class LocalTransport:
         """Nothing stays open between commands."""
 
 
-class SshTransport:
-    """Connects when first needed, and again after a failure."""
-
-    def __init__(self, host: Host, connect: Connect) -> None:
-        self._host = host
-        self._connect = connect
-        self._connection: asyncssh.SSHClientConnection | None = None
-
-    async def run(self, command: Command, timeout_s: float) -> Output:
-        if self._connection is None or self._connection.is_closed():
-            self._connection = await log_in(self._host, self._connect)
-        try:
-            async with asyncio.timeout(timeout_s):
-                process = await self._connection.create_process(
-                    command.line, encoding=None, request_pty=False
-                )
-                stdout, stderr = await _exchange(process, command)
-                await process.wait_closed()
-            if process.returncode is None:
-                raise asyncssh.ConnectionLost("it closed in the middle of a command")
-        except (OSError, asyncssh.Error) as error:
-            self.close()
-            cause = f"no answer in {timeout_s:.0f} s" if isinstance(error, TimeoutError) else error
-            raise DisconnectedError(f"the SSH connection was lost: {cause}") from None
-        return Output(process.returncode, stdout, stderr)
-
-    def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
-
-
-async def _exchange(
-    process: asyncio.subprocess.Process | asyncssh.SSHClientProcess[bytes], command: Command
+async def exchange(
+    process: "asyncio.subprocess.Process | SSHClientProcess[bytes]", command: Command
 ) -> tuple[bytes, bytes]:
     readers = [asyncio.ensure_future(_read(stream)) for stream in (process.stdout, process.stderr)]
     try:
