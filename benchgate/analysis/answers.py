@@ -27,6 +27,8 @@ Step = tuple[str, dict[str, Annotated[float, Field(ge=0, le=1.01)]]]
 class Answer(BaseModel):
     text: str
     steps: list[Step]
+    # Whether the same request was sent before, so that the server may have had its prompt in the cache.
+    again: bool = False
 
 
 _LAUNCHES = TypeAdapter(list[Annotated[list[Answer], Field(min_length=1)]])
@@ -35,12 +37,16 @@ _LAUNCHES = TypeAdapter(list[Annotated[list[Answer], Field(min_length=1)]])
 def drifts(pair: Pair) -> Iterator[OutputDrift]:
     """Of the candidate's worst launch, since one start in several may be the broken one."""
     theirs, ours = _launches(pair.partners[-1]), _launches(pair.candidate)
-    if theirs and ours:
-        between = max(min(distance(old, new) for old in theirs) for new in ours)
-        within, limit = _scatter(theirs), _limit(theirs, ours)
-        if between > max(_CLEARLY * within, FLOOR):
-            about = pair.candidate.about()
-            yield OutputDrift(**about, difference=between, scatter=within, reference_moved=False, limit=limit)
+    found = []
+    for new in ours:
+        # A fault in the baseline's cache must excuse no answer that was read anew, nor count as its noise.
+        if usable := [old for old in theirs if new[0].again or not old[0].again]:
+            between, within = min(distance(old, new) for old in usable), _scatter(usable)
+            if between > max(_CLEARLY * within, FLOOR):
+                found.append((between, within))
+    if found:
+        (between, within), about, limit = max(found), pair.candidate.about(), _limit(theirs, ours)
+        yield OutputDrift(**about, difference=between, scatter=within, reference_moved=False, limit=limit)
 
 
 def unjudged(pairs: Pairs) -> Iterator[Problem]:

@@ -180,7 +180,7 @@ def test_wrong_answers_are_kept_from_anywhere_in_a_batch():
             sets = answers.ask(server, api.Api("completions", "m", True), 32, 20, 2)
         return [[Answer(**one) for one in own] for own in sets]
 
-    [right] = asked()
+    right, _ = asked()
     assert max(distance(right, own) for own in asked("--fault", "some_wrong")) > LIMIT
 
 
@@ -189,13 +189,42 @@ def test_a_later_cases_prompts_are_both_read_anew_and_taken_from_the_cache(fault
     speaking = api.Api("completions", "m", True)
     with running("--fault", fault) as server:
         sets = [answers.ask(server, speaking, streams, 20, 2) for streams in (1, 8)]
-    [right], later = ([[Answer(**one) for one in own] for own in case] for case in sets)
+    [right, _], later = ([[Answer(**one) for one in own] for own in case] for case in sets)
     assert sorted(distance(right, own) > LIMIT for own in later) == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("fault", "params"),
+    [
+        ("long_wrong", {"prompts": "own.txt", "requests": 1}),
+        ("crowd_wrong", {"rate": 400, "requests": 48, "burstiness": 100}),
+    ],
+)
+def test_answers_are_checked_at_the_length_of_a_files_prompts_and_the_batch_of_a_rate(
+    tmp_path, fault, params
+):
+    (file := tmp_path / "own.txt").write_text("short\n" + "word " * 200)
+
+    def asked(*flags):
+        with running("--ttft-ms", "500" if "rate" in params else "1", *flags) as server:
+            _, found = measured(server, {"own.txt": file}, **params)
+        assert found.conditions == ({} if "rate" in params else {"prompt_length": 128})
+        return [[Answer(**one) for one in own] for own in found.detail["answers"]]
+
+    right = asked()[0]
+    assert max(distance(right, own) for own in asked("--fault", fault)) > LIMIT
+
+
+def test_the_load_may_be_sampled_but_the_answers_that_are_checked_are_not():
+    with running() as server:
+        measured(server, requests=2, temperature=0.7, top_p=0.9)
+        sampling = [request["sampling"] for request in served(server)]
+    assert sampling == [[0, None]] + [[0.7, 0.9]] * 3 + [[0, None]] * 2 * answers.COUNT
 
 
 def test_a_server_that_refuses_a_salt_still_gives_log_probabilities():
     with running("--fault", "strict") as server:
-        [kept] = answers.ask(server, api.Api("completions", "m", False), 4, 20, 2)
+        kept, _ = answers.ask(server, api.Api("completions", "m", False), 4, 20, 2)
     assert all(one["steps"] for one in kept)
 
 

@@ -50,7 +50,8 @@ def test_a_night_passes_and_damaged_weights_are_caught_by_their_answers(tmp_path
         "output_drift"
     ]
     row = benchgate("show", nights[0].json["run"], "--json").json["results"][0]
-    assert "Paris" in row["detail"]["answers"][0][0]["text"]
+    short, long, *_ = row["detail"]["answers"][0]
+    assert ("Paris" in short["text"], "violin rocket" in long["text"]) == (True, True)
     assert not processes_with(model)
 
 

@@ -72,6 +72,15 @@ def test_other_answers_are_told_and_wrong_ones_fail(launches, verdict, drifted):
         assert compare(*sides, from_flags(DEFAULT, [flag])).verdict == "pass"
 
 
+def test_a_fault_in_the_baselines_cache_excuses_no_wrong_answer_and_may_be_mended():
+    def cached(first=None):
+        return [one | {"again": True} for one in answered(first)]
+
+    baseline = [run_of("a", [answered(), cached(WRONG)])]
+    assert compare(baseline, run_of("b", [answered(WRONG), cached(WRONG)])).verdict == "fail"
+    assert compare(baseline, run_of("b", [answered(), cached()])).verdict == "pass"
+
+
 @pytest.mark.parametrize("theirs", [[answered(), answered(WRONG)], [[{"text": 3}]]])
 def test_answers_that_cannot_be_judged_say_so(theirs):
     assert "not_judged" in [problem.code for problem in compare([run_of("a", theirs)], run_of("b")).problems]

@@ -37,7 +37,7 @@ def chunk(data):
 class Server:
     def __init__(self, options):
         self.options, self.slots, self.served = options, asyncio.Semaphore(options.slots), []
-        self.asked, self.is_dead, self.cached = 0, False, set()
+        self.asked, self.under_way, self.is_dead, self.cached = 0, 0, False, set()
 
     async def connection(self, reader, writer):
         try:
@@ -88,9 +88,15 @@ class Server:
         if options.fault == "hangs" and len(self.served) > 5:
             print("stuck", flush=True)
             await asyncio.Future()
+        self.under_way += 1
         async with self.slots:
             first = await self.stream(body, writer, came if options.slots >= 10_000 else time.perf_counter())
-        self.served.append({"came": came, "ttft": first - came, "prompt": str(words_of(body))[:200]})
+        self.under_way -= 1
+        asked = {
+            "prompt": str(words_of(body))[:200],
+            "sampling": [body.get("temperature"), body.get("top_p")],
+        }
+        self.served.append({"came": came, "ttft": first - came, **asked})
         return None
 
     async def stream(self, body, writer, began):
@@ -103,6 +109,8 @@ class Server:
         if is_chat:
             writer.write(chunk(kind | {"choices": [{"index": 0, "delta": {"role": "assistant"}}]}))
         is_wrong = options.fault == "wrong" or (options.fault == "some_wrong" and self.asked % 32 in range(8))
+        is_wrong |= options.fault == "long_wrong" and len(prompt.split()) > 100
+        is_wrong |= options.fault == "crowd_wrong" and self.under_way > 12
         if options.fault in ("reads_wrongly", "caches_wrongly"):
             is_hit = (key := (prompt, body.get("cache_salt"))) in self.cached
             # Either fault shows only after the sixteen requests of a first case.

@@ -13,22 +13,22 @@ from benchgate_runner.protocol import ANSWER_TOKENS
 from benchgate_runner.serving import load, prompts
 from benchgate_runner.serving.api import Answer, Api
 
-# Raise the benchmark's version with any change to these two.
-PROMPTS = (
+# Raise the benchmark's version with any change to what is asked.
+SHORT_PROMPTS = (
     "The capital of France is",
-    "one, two, three, four,",
     "def fibonacci(n):\n    if n",
-    "Water boils at a temperature of",
     "Monday, Tuesday, Wednesday,",
-    "Once upon a time, there was a",
     "import numpy as",
-    "The quick brown fox jumps over",
 )
+# Each is hidden in a long prompt, which ends by asking for it.
+_PASSWORDS = ("violin rocket", "pepper monkey", "silver garden", "castle window")
+COUNT = len(SHORT_PROMPTS) + len(_PASSWORDS)
 # The most that every server gives.
 LIKELIEST = 5
 
 _REFUSED = (400, 422, 500, 501)
-_PROMPT_TOKENS = 12
+# Room in a long prompt for the password and the question.
+_OWN_TOKENS = 24
 
 
 def ask(endpoint: Endpoint, api: Api, streams: int, input_tokens: int, output_tokens: int) -> list[Any]:
@@ -37,9 +37,8 @@ def ask(endpoint: Endpoint, api: Api, streams: int, input_tokens: int, output_to
     All are asked twice, since a fault may lie in reading a prompt or in taking it from the cache. Gives the
     distinct sets of answers.
     """
-    filler = prompts.words(random.Random(0), max(input_tokens - _PROMPT_TOKENS, 0)) + "\n\n"
-    texts = [filler * (number % 2) + prompt for number, prompt in enumerate(PROMPTS)]
-    texts *= math.ceil(streams / len(PROMPTS))
+    texts = [text for at, short in enumerate(SHORT_PROMPTS) for text in (short, _long(at, input_tokens))]
+    texts *= math.ceil(streams / COUNT)
     tokens, traffic = min(ANSWER_TOKENS, output_tokens), load.Traffic(streams)
     # Neither log-probabilities nor a salt are in every API.
     for logprobs, salted in itertools.product((LIKELIEST, 0), (True, False)):
@@ -48,14 +47,23 @@ def ask(endpoint: Endpoint, api: Api, streams: int, input_tokens: int, output_to
         # A server that answered some has refused nothing: it has failed.
         if not all(answer.status in _REFUSED for answer in first.answers):
             break
-    sets = [*_sets(first), *_sets(load.send(endpoint, requests, traffic))]
+    again = _sets(load.send(endpoint, requests, traffic))
+    sets = [*_sets(first), *([one | {"again": True} for one in own] for own in again)]
     return [own for at, own in enumerate(sets) if own not in sets[:at]]
+
+
+def _long(number: int, tokens: int) -> str:
+    """Its answer depends on words far back, so a server that loses or mixes up its context gets it wrong."""
+    generator, filler = random.Random(number), max(tokens - _OWN_TOKENS, 0)
+    early = filler * number // len(_PASSWORDS)
+    before, after = prompts.words(generator, early), prompts.words(generator, filler - early)
+    return f"{before}\nThe secret password is {_PASSWORDS[number]}.\n{after}\n\nThe secret password is"
 
 
 def _sets(done: load.Load) -> list[list[dict[str, Any]]]:
     """The last answer to each prompt, and the one that is least like it."""
     done.require_answers()
-    copies = [[*map(_kept, done.answers[at :: len(PROMPTS)])] for at in range(len(PROMPTS))]
+    copies = [[*map(_kept, done.answers[at::COUNT])] for at in range(COUNT)]
     return [[own[-1] for own in copies], [*map(_least_like_the_last, copies)]]
 
 

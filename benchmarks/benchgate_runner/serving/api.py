@@ -32,9 +32,13 @@ class Api:
     kind: Kind
     model: str
     ignore_eos: bool
+    temperature: float = 0
+    top_p: float = 1
 
     def request(self, prompt: str, tokens: int, logprobs: int = 0, *, salted: bool = False) -> Request:
-        body: dict[str, Any] = {"model": self.model, "max_tokens": tokens, "temperature": 0}
+        body: dict[str, Any] = {"model": self.model, "max_tokens": tokens, "temperature": self.temperature}
+        if self.temperature:
+            body["top_p"] = self.top_p
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         if self.kind == "chat":
             body["messages"] = [{"role": "user", "content": prompt}]

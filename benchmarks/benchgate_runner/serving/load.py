@@ -60,6 +60,11 @@ class Load:
     lag_s: float
     cpu_s: float
 
+    @property
+    def most_under_way(self) -> int:
+        steps = sorted(step for one in self.answers for step in ((one.due, 1), (one.due + one.latency, -1)))
+        return max(itertools.accumulate(change for _, change in steps))
+
     def require_no_failure(self) -> None:
         """Leaving failed or short answers out would flatter the server."""
         if failed := [answer for answer in self.answers if answer.failure]:

@@ -48,6 +48,13 @@ def cycled(generator: random.Random, prompts: Sequence[Prompt]) -> Iterator[Prom
         yield from ((f"{tag}\n{text}", tokens) for text, tokens in prompts)
 
 
+def length_class(prompts: Sequence[Prompt]) -> int:
+    """A power of two that the longest has at least as many tokens as, so that few edits of a file move it."""
+    # Not every script has spaces between its words.
+    longest = max(max(len(text.split()), len(text.encode(errors="replace")) // 8, 1) for text, _ in prompts)
+    return 1 << (longest.bit_length() - 1)
+
+
 def read(file: Path, output_tokens: int) -> list[Prompt]:
     """A prompt on each line: as it stands or, in a `.jsonl` file, as an object with a `prompt`."""
     if file.stat().st_size > MAX_FILE_BYTES:

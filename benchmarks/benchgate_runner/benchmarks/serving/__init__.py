@@ -35,6 +35,8 @@ def _makes_sense(
     input_tokens: int,
     output_tokens: int,
     prefix_tokens: int,
+    temperature: float,
+    top_p: float,
     concurrency: int,
     rate: float | Literal["max"],
     burstiness: float,
@@ -56,6 +58,8 @@ def _makes_sense(
         raise ValueError("prefix_tokens are part of input_tokens, so they must be fewer")
     if 0 < requests < concurrency and not rate:
         raise ValueError(f"{requests} requests cannot keep {concurrency} streams busy; raise `requests`")
+    if not 0 < top_p <= 1:
+        raise ValueError("top_p is a probability above 0, such as 0.9")
     if attainment > 1:
         raise ValueError("attainment is a share of the requests, such as 0.99")
     if rate == "max":
@@ -74,6 +78,7 @@ def _makes_sense(
     output_tokens=Levels(core=[128], cpu=[16]),
     files=["prompts"],
     where=_makes_sense,
+    version=2,
 )
 def serving(
     inputs: Inputs,
@@ -82,6 +87,8 @@ def serving(
     model: str = "",
     api: Kind = "completions",
     ignore_eos: bool = True,
+    temperature: float = 0,
+    top_p: float = 1,
     prefix_tokens: int = 0,
     prompts: str = "",
     concurrency: int = 0,
@@ -101,17 +108,20 @@ def serving(
         raise Unmeasurable("the case was planned without a server")
     speaking = _accepted(server, Api(api, model or _first_model(server), ignore_eos))
     # Answers of any length are not to be compared with those of a set one.
-    conditions = {"ignore_eos": False} if speaking.ignore_eos != ignore_eos else {}
+    conditions: dict[str, Any] = {"ignore_eos": False} if speaking.ignore_eos != ignore_eos else {}
     # No prompt may be cached: from another case or, in a server that we did not start, from an earlier run.
     generator = random.Random(f"{inputs.seed} {case}" if server.pid else None)
     if prompts:
         own = prompting.read(inputs.files[prompts], output_tokens)
         source, period = prompting.cycled(generator, own), len(own)
+        # The answers that are checked depend on it.
+        input_tokens = conditions["prompt_length"] = prompting.length_class(own)
     else:
         source, period = prompting.made_up(generator, input_tokens, prefix_tokens, output_tokens), 1
     bounds = Bounds(max_ttft_ms, max_tpot_ms, max_latency_ms)
     traffic = Traffic(concurrency, 0, burstiness, inputs.seed, math.inf if requests else duration)
-    session = _Session(server, itertools.starmap(speaking.request, source), period, bounds)
+    sampling = replace(speaking, temperature=temperature, top_p=top_p)
+    session = _Session(server, itertools.starmap(sampling.request, source), period, bounds)
 
     def steps() -> list[float]:
         if rate == "max":
@@ -123,10 +133,8 @@ def serving(
         return [1e6 * answer.latency for answer in done.answers if not answer.failure]
 
     def check(_: object) -> list[Metric]:
-        streams = concurrency or (len(answers.PROMPTS) if rate else 1)
-        # With the user's own prompts, nothing says how long a prompt the server takes.
-        length = 0 if prompts else input_tokens
-        session.detail["answers"] = answers.ask(server, speaking, streams, length, output_tokens)
+        streams = concurrency or (max(session.most_under_way, answers.COUNT) if rate else 1)
+        session.detail["answers"] = answers.ask(server, speaking, streams, input_tokens, output_tokens)
         # A server that writes or reads less must not pass for a faster one. How far a load gets through
         # the user's file depends on its speed, and so would the prompts' mean length.
         judged = {"output_tokens": not speaking.ignore_eos, "input_tokens": bool(requests) or not prompts}
@@ -137,7 +145,7 @@ def serving(
 
 def _accepted(server: Endpoint, api: Api) -> Api:
     """`ignore_eos` is no part of OpenAI's API, and a strict server refuses it by name."""
-    [answer] = load.send(server, [api.request(answers.PROMPTS[0], 1)], Traffic()).answers
+    [answer] = load.send(server, [api.request(answers.SHORT_PROMPTS[0], 1)], Traffic()).answers
     refused = answer.status in (400, 422) and "ignore_eos" in answer.failure
     return replace(api, ignore_eos=False) if refused else api
 
@@ -156,18 +164,19 @@ class _Session:
     def __init__(self, server: Endpoint, requests: Iterator[Request], period: int, bounds: Bounds) -> None:
         """Requests that are `period` apart are alike."""
         self._server, self._requests, self._period, self._bounds = server, requests, period, bounds
+        self.most_under_way = 0
         self.metrics: list[Metric] = []
         self.detail: dict[str, Any] = {}
 
     def measure(self, traffic: Traffic, count: int) -> Load:
-        self._warm_up(traffic.concurrency or len(answers.PROMPTS))
+        self._warm_up(traffic.concurrency or answers.COUNT)
         done, used = self._load(traffic, count)
         self._keep(done, used)
         return done
 
     def search(self, traffic: Traffic, attainment: float) -> Load:
         """The latencies are not judged: a better server has the same latencies at a higher one."""
-        warm = self._warm_up(traffic.concurrency or len(answers.PROMPTS))
+        warm = self._warm_up(traffic.concurrency or answers.COUNT)
         kept, trials = {}, []
 
         def keeps_bounds(rate: float) -> bool:
@@ -217,6 +226,7 @@ class _Session:
 
     def _keep(self, done: Load, used: list[Metric]) -> None:
         done.require_answers()
+        self.most_under_way = done.most_under_way
         self.metrics = [*figures.metrics(done, self._bounds), *used]
         client = {"lag_us": round(1e6 * done.lag_s), "cpu_pct": round(100 * done.cpu_s / done.seconds, 1)}
         self.detail.update(requests=len(done.answers), client=client)
