@@ -158,18 +158,13 @@ def _candidate(release: Release, built: Mapping[str, str], user: str, access: Ac
 def _baseline(release: Release, access: Access) -> Stack:
     plan, side, last = release.plan, release.plan.file.baseline, release.freeze
     inherited = plan.signed_baseline.stack if plan.signed_baseline else Stack(name="baseline")
-    images, commit = inherited.images | side.images, side.git or inherited.git
+    stack = inherited.under(side)
+    images, commit = stack.images, stack.git
     if last and last.declared_baseline == side and last.baseline.name == inherited.name:
         # A tag may have moved since, even to the candidate.
         images, commit = images | last.baseline.images, last.baseline.git
-    return Stack(
-        name=inherited.name,
-        images=_pinned(plan, images, access),
-        versions=inherited.versions | side.versions,
-        prepare=side.prepare or inherited.prepare,
-        python=side.python or inherited.python,
-        env=inherited.env | side.env,
-        git=_pinned_commit(plan, commit),
+    return stack.model_copy(
+        update={"images": _pinned(plan, images, access), "git": _pinned_commit(plan, commit)}
     )
 
 

@@ -167,8 +167,9 @@ def test_a_checkout_on_the_host_may_not_come_before_the_tree(repo, planned, buil
             checkouts.require_none_first(job)
 
 
-def test_built_in_ones_do_not_sign_off_a_commit(repo):
-    sides = {"baseline": "git:HEAD~", "candidate": "git:HEAD"}
+@pytest.mark.parametrize("shared", [{}, {"env": {"THREADS": "4"}, "images": {"cuda": "stack:1"}}])
+def test_built_in_ones_do_not_sign_off_a_commit(repo, shared):
+    sides = {"baseline": {"git": "HEAD~", **shared}, "candidate": {"git": "HEAD", **shared}}
     repo.write({"quick.yaml": {"benchmarks": ["gemm"]}})
     groups = {"all": {"suites": "quick.yaml"}}
     dates = dict.fromkeys(["freeze", "bug_bash", "release"], "2027-01-11")

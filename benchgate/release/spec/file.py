@@ -75,6 +75,11 @@ class Side(FileModel):
     # A commit, whose tree the jobs take along. The freeze pins it.
     git: Annotated[str, BeforeValidator(_ref)] = ""
 
+    @property
+    def setup(self) -> tuple[object, ...]:
+        """All that makes it what it is, apart from its commit."""
+        return self.images, self.versions, self.prepare, self.python, self.env
+
     @model_validator(mode="before")
     @classmethod
     def _commit_alone(cls, value: Any) -> Any:

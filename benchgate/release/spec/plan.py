@@ -206,11 +206,13 @@ def resolve(
         if any(name in need.hosts for need in needs)
     }
     plan = Plan(file=file, targets=targets, works=works, needs=needs, signed_baseline=prior)
-    if not file.candidate.prepare:
-        require_one_for_each_side((work.job for work in works.values()), file.candidate.env)
-    if file.candidate.git:
-        side, root = file.candidate, _repository(file, folder)
-        if not (side.labels or side.versions or side.prepare or side.python or side.env):
+    side, base = file.candidate, prior.stack.under(file.baseline) if prior else file.baseline
+    if not side.prepare:
+        differing = {name for name, _ in side.env.items() ^ base.env.items()}
+        require_one_for_each_side((work.job for work in works.values()), differing)
+    if side.git:
+        root = _repository(file, folder)
+        if not side.build and side.setup == base.setup:
             require_use(Repository(root), [work.job for work in works.values()])
         plan = plan.model_copy(update={"repository": root})
     elif needy := [name for name, work in works.items() if needs_tree(work.job)]:

@@ -19,6 +19,18 @@ class Stack(Side):
         """By label. One image may be in several repositories."""
         return {label: image.rpartition("@")[2] for label, image in self.images.items()}
 
+    def under(self, side: Side) -> "Stack":
+        """With what `side` states in place of its own."""
+        return Stack(
+            name=self.name,
+            images=self.images | side.images,
+            versions=self.versions | side.versions,
+            prepare=side.prepare or self.prepare,
+            python=side.python or self.python,
+            env=self.env | side.env,
+            git=side.git or self.git,
+        )
+
     def facts(self, *, digests: bool = True) -> dict[str, str]:
         """All that it states, by the name under which a report shows it."""
         images = {f"image {k}": image for k, image in (self.digests if digests else self.images).items()}
