@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import random
+import uuid
+from collections.abc import Collection
 from typing import Any
 
 from benchgate_runner.endpoint import Endpoint
@@ -26,6 +28,9 @@ COUNT = len(SHORT_PROMPTS) + len(_PASSWORDS)
 # The most that every server gives.
 LIKELIEST = 5
 
+# vLLM shares a prefix only between requests with the same salt, and llama.cpp has a switch. A strict server
+# refuses those that it does not know, as it may log-probabilities.
+_CACHE_FIELDS = (("cache_salt", "cache_prompt"), ("cache_salt",), ())
 _REFUSED = (400, 422, 500, 501)
 # Room in a long prompt for the password and the question.
 _OWN_TOKENS = 24
@@ -40,14 +45,22 @@ def ask(endpoint: Endpoint, api: Api, streams: int, input_tokens: int, output_to
     texts = [text for at, short in enumerate(SHORT_PROMPTS) for text in (short, _long(at, input_tokens))]
     texts *= math.ceil(streams / COUNT)
     tokens, traffic = min(ANSWER_TOKENS, output_tokens), load.Traffic(streams)
-    # Neither log-probabilities nor a salt are in every API.
-    for logprobs, salted in itertools.product((LIKELIEST, 0), (True, False)):
-        requests = [api.request(text, tokens, logprobs, salted=salted) for text in texts]
-        first = load.send(endpoint, requests, traffic)
+    salts = [uuid.uuid4().hex for _ in texts]
+
+    def send(logprobs: int, fields: Collection[str], *, cached: bool) -> load.Load:
+        offered = ({"cache_salt": salt, "cache_prompt": cached} for salt in salts)
+        further = ({name: own[name] for name in fields} for own in offered)
+        requests = [
+            api.request(text, tokens, logprobs, **own) for text, own in zip(texts, further, strict=True)
+        ]
+        return load.send(endpoint, requests, traffic)
+
+    for logprobs, fields in itertools.product((LIKELIEST, 0), _CACHE_FIELDS):
+        first = send(logprobs, fields, cached=False)
         # A server that answered some has refused nothing: it has failed.
         if not all(answer.status in _REFUSED for answer in first.answers):
             break
-    again = _sets(load.send(endpoint, requests, traffic))
+    again = _sets(send(logprobs, fields, cached=True))
     sets = [*_sets(first), *([one | {"again": True} for one in own] for own in again)]
     return [own for at, own in enumerate(sets) if own not in sets[:at]]
 

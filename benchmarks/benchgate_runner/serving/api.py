@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -35,7 +34,7 @@ class Api:
     temperature: float = 0
     top_p: float = 1
 
-    def request(self, prompt: str, tokens: int, logprobs: int = 0, *, salted: bool = False) -> Request:
+    def request(self, prompt: str, tokens: int, logprobs: int = 0, **further: Any) -> Request:
         body: dict[str, Any] = {"model": self.model, "max_tokens": tokens, "temperature": self.temperature}
         if self.temperature:
             body["top_p"] = self.top_p
@@ -50,12 +49,11 @@ class Api:
                 if self.kind == "chat"
                 else {"logprobs": logprobs}
             )
-        if salted:
-            # vLLM shares a prefix only between requests with the same salt.
-            body["cache_salt"] = uuid.uuid4().hex
         if self.ignore_eos:
             body["ignore_eos"] = True
-        return Request(PATHS[self.kind], json.dumps(body).encode(), tokens if self.ignore_eos else 0)
+        return Request(
+            PATHS[self.kind], json.dumps(body | further).encode(), tokens if self.ignore_eos else 0
+        )
 
 
 @dataclass
