@@ -19,7 +19,7 @@ from benchgate.experiments.sides import Side
 from benchgate.model import Problem, Run
 from benchgate.model.problems import note
 from benchgate.model.tolerances import Tolerances
-from benchgate.model.verdicts import CaseVerdict, Comparison, Round, Verdict
+from benchgate.model.verdicts import Comparison, Round, Verdict
 from benchgate.running import Repeat, RunPlan, begin_run, repeat_jobs
 from benchgate.running.revisions import beside_the_tree, require_use
 from benchgate.store import Store, StoredJob, StoreError, pruning, verdicts
@@ -88,7 +88,7 @@ class Comparing(abc.ABC):
         with self.store.database.atomically():
             return self._repeat(wanted, round.number)
 
-    def _doubts(self, run: Run, round: Round) -> list[CaseVerdict]:
+    def _doubts(self, run: Run, round: Round) -> list[repeats.Doubt]:
         try:
             self.experiment.check_patterns(run)
             found = self.compare(run, round)
@@ -99,7 +99,8 @@ class Comparing(abc.ABC):
             return []
         if found is None or (self.stops_at_failure and repeats.has_failed(found)):
             return []
-        return [case for case in repeats.worth_repeating(found) if run.hosts[case.host].state == "complete"]
+        doubts = repeats.doubts_in(found, both_sides=self.sides == 2)
+        return [doubt for doubt in doubts if run.hosts[doubt.case.host].state == "complete"]
 
     def _repeat(self, wanted: Mapping[str, Repeat], round: int) -> bool:
         return repeat_jobs(self.store, self.experiment.run, wanted, round=round)

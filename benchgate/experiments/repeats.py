@@ -1,8 +1,12 @@
 """Which cases to measure again after a comparison, and how often."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from benchgate import text
+from benchgate.analysis.special import stdtrit
 from benchgate.grouping import grouped
 from benchgate.model import PlannedCase, Run
 from benchgate.model.verdicts import CaseVerdict, Comparison
@@ -12,6 +16,44 @@ from benchgate_runner.protocol import CLIENT_TIMER
 
 # About one standard error, as a share of the distance from an estimate to its bound in an early round.
 REACH = 1 / 3
+# A last round that is too short leaves no verdict, so it lets the estimate move by so many deviations.
+_LEEWAY = 2
+
+
+class Doubt(NamedTuple):
+    case: CaseVerdict
+    # How many to add to each side that is measured.
+    launches: int
+
+
+def doubts_in(comparison: Comparison, *, both_sides: bool) -> list[Doubt]:
+    """Launches are doubled, but a server's starts are dear: its last round gets those that should suffice."""
+    following = replace(comparison.round, number=comparison.round.number + 1)
+    by_need = both_sides and following.is_last
+    return [
+        Doubt(case, _starts_needed(case, comparison, following.risk))
+        if by_need and case.timer == CLIENT_TIMER and case.verdict == "inconclusive"
+        else Doubt(case, case.launches)
+        for case in worth_repeating(comparison)
+    ]
+
+
+def _starts_needed(case: CaseVerdict, comparison: Comparison, risk: float) -> int:
+    """The fewest further starts a side that should rule out a loss past the ceiling, at this risk."""
+    had = case.launches
+    if _may_be_past_tolerance(case, comparison) or had < 2 or case.has_outlier:
+        return had
+    assert case.change_pct is not None
+    loss, bound, ceiling = case.loss(0, case.change_pct), max(_bounds(case)), _ceiling_pct(case, comparison)
+    if bound <= ceiling:
+        # Something other than its interval blocks it.
+        return had
+    deviation = (bound - loss) * math.sqrt(had) / stdtrit(2 * had - 2, 1 - comparison.round.risk)
+    for total in range(had + 1, 2 * had):
+        errors = stdtrit(2 * total - 2, 1 - risk) + _LEEWAY * math.sqrt(1 - had / total)
+        if loss + errors * deviation / math.sqrt(total) < ceiling:
+            return total - had
+    return had
 
 
 def worth_repeating(comparison: Comparison) -> list[CaseVerdict]:
@@ -32,11 +74,18 @@ def _is_settled(regressed: CaseVerdict, comparison: Comparison) -> bool:
     """A server's starts are too dear to confirm a loss whose whole interval is past the ceiling."""
     if comparison.round.number > 1 or regressed.timer != CLIENT_TIMER:
         return comparison.round.number > 1
-    if not regressed.base or regressed.low_pct is None or regressed.high_pct is None:
-        return False
-    ceiling = comparison.tolerances.limits(regressed)[1].absolute(regressed.base, regressed.unit)
-    least = min(regressed.loss(0, bound) for bound in (regressed.low_pct, regressed.high_pct))
-    return least > 100 * ceiling / abs(regressed.base)
+    return min(_bounds(regressed), default=0) > _ceiling_pct(regressed, comparison)
+
+
+def _bounds(case: CaseVerdict) -> list[float]:
+    """The ends of its interval, as losses in percent."""
+    return [case.loss(0, bound) for bound in (case.low_pct, case.high_pct) if bound is not None]
+
+
+def _ceiling_pct(case: CaseVerdict, comparison: Comparison) -> float:
+    if not case.base:
+        return math.inf
+    return 100 * comparison.tolerances.limits(case)[1].absolute(case.base, case.unit) / abs(case.base)
 
 
 def _may_be_past_tolerance(case: CaseVerdict, comparison: Comparison) -> bool:
@@ -61,14 +110,14 @@ def has_failed(comparison: Comparison) -> bool:
 
 
 def repeats_of(
-    doubts: Sequence[CaseVerdict], run: Run, jobs: Sequence[StoredJob], seconds: float
+    doubts: Sequence[Doubt], run: Run, jobs: Sequence[StoredJob], seconds: float
 ) -> dict[str, Repeat]:
-    """By host: double the launches of the cases in doubt, or add as many as should fit in `seconds`."""
+    """By host: the launches that the cases in doubt need, or as many as should fit in `seconds`."""
     first, results = first_jobs(jobs), grouped(run.results, lambda result: result.host)
     repeats = {}
-    for host, own in grouped(doubts, lambda case: case.host).items():
-        wanted = {case.planned for case in own}
-        launches = max(case.launches for case in own)
+    for host, own in grouped(doubts, lambda doubt: doubt.case.host).items():
+        wanted = {doubt.case.planned for doubt in own}
+        launches = max(doubt.launches for doubt in own)
         costs = {
             (result.planned, result.device): result.detail.get("wall_s", 0) / len(result.launches)
             for result in results[host]

@@ -1,5 +1,7 @@
 """Verdicts on servers: their answers, their latencies and their starts."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +18,7 @@ from tests.support.cli import benchgate
 from tests.support.release import Project
 from tests.support.serving import LENIENT, running, started, write_suite
 
+SERVING = from_flags(DEFAULT, ["5%"], ["20%"])
 USUAL = {"time": 400e3, "ttft": 30e3, "tpot": 3e3, "itl": 3e3, "output_throughput": 320}
 
 
@@ -130,6 +133,31 @@ def test_starts_are_added_only_for_doubt_that_blocks_or_a_loss_that_is_near_the_
     assert [wanted(0.005), wanted(0.0005, ttft=1.04), wanted(0.05)] == [set(), {"ttft"}, set(USUAL)]
 
 
+@pytest.mark.parametrize(
+    ("spread", "factor", "number", "both_sides", "added"),
+    [
+        (0.072, 1, 2, True, 1),
+        # Too noisy, perhaps past the tolerance, not the last round, and against a stored baseline.
+        (0.1, 1, 2, True, 4),
+        (0.072, 1.06, 2, True, 4),
+        (0.072, 1, 1, True, 4),
+        (0.072, 1, 2, False, 4),
+    ],
+)
+def test_the_last_round_adds_only_the_starts_that_should_suffice(spread, factor, number, both_sides, added):
+    def found(starts, round):
+        def side(name, **factors):
+            own = run_of(name, spread=spread, **factors)
+            results = (replace(r, launches=(r.launches * 4)[:starts]) for r in own.results)
+            return replace(own, results=tuple(results))
+
+        return compare([side("a")], side("b", ttft=factor), SERVING, round=round)
+
+    doubts = repeats.doubts_in(found(4, Round(number, 3)), both_sides=both_sides)
+    assert max(doubt.launches for doubt in doubts) == added
+    assert found(4 + added, Round(3, 3)).verdict == "pass"
+
+
 def test_the_page_draws_both_sides_curves():
     page = as_page(compare([run_of("a")], run_of("b", tpot=2, output_throughput=0.5)))
     curves = {name: [(p.x, p.y) for p in points] for name, points in page.charts[1].lines.items()}
@@ -170,7 +198,10 @@ def test_ab_fails_a_server_that_has_less_room_for_its_cache(tmp_path):
 def test_two_sides_that_would_load_one_running_server_are_refused(tmp_path, url):
     project = Project(tmp_path)
     suite = write_suite(project.folder, {"server": {"url": url}})
-    project.update(baseline={"env": {"BUILD": "old"}}, candidate={"env": {"BUILD": "new"}})
+    shared = {"SERVER": "http://127.0.0.1:9"}
+    project.update(
+        baseline={"env": {"BUILD": "old", **shared}}, candidate={"env": {"BUILD": "new", **shared}}
+    )
     sides = "BUILD=old SERVER=http://127.0.0.1:9", "BUILD=new SERVER=http://127.0.0.1:9"
     for done in (benchgate("ab", *sides, suite), benchgate("release", "freeze", project.path)):
         assert (done.code, "both sides would load the one server" in done.err) == (2, True)
