@@ -176,9 +176,9 @@ class AB(Comparing):
         sides = a.applied_to(plans[0]), b.applied_to(plans[1])
         if a.differs_only_in_commit(b) and sides[1].revision:
             require_use(sides[1].revision.repository, [own.job for own in plan.suites])
-        if a.text != b.text and not (a.prepare or b.prepare):
-            differing = {name for name, _ in a.settings.env.items() ^ b.settings.env.items()}
-            servers.require_one_for_each_side((own.job for own in plan.suites), differing)
+        if a.text != b.text:
+            setups = ((side.prepare, side.settings.env) for side in (a, b))
+            servers.require_one_for_each_side((own.job for own in plan.suites), *setups)
         for turn, (run, planned) in enumerate(zip(self.runs(), sides, strict=True)):
             jobs = begin_run(
                 self.store, run, planned, self.experiment.to_json(), turn=turn, sides=self.runs()

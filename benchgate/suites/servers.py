@@ -1,6 +1,6 @@
 """The server that a suite's entry gives to its cases."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -72,12 +72,17 @@ def check(
         raise InputError(f"two servers would both give {case.name}; give each entry {advice} of its own")
 
 
-def require_one_for_each_side(jobs: Iterable[Job], variables: Collection[str]) -> None:
-    """A server that runs already passes whatever the sides are, unless their `variables` choose it."""
+def require_one_for_each_side(jobs: Iterable[Job], *sides: tuple[str, Mapping[str, str]]) -> None:
+    """A server that runs already passes whatever the sides are, unless their `prepare` or `env` choose it."""
+    (prepare, env), (other_prepare, other_env) = sides
+    variables = {name for name, _ in env.items() ^ other_env.items()}
+    if prepare != other_prepare or (prepare and variables):
+        return
     for case in (case for job in jobs for case in job.cases if not case.command):
         url = case.server.url if case.server else ""
         if url and {*Template(url).get_identifiers()}.isdisjoint(variables):
             raise InputError(
                 f"both sides would load the one server at {url}. Write `url: ${{SERVER}}` and set SERVER on "
-                "each side, replace the server in `prepare`, or let benchgate start it by a `command`"
+                "each side, replace the server in a `prepare` that differs, "
+                "or let benchgate start it by a `command`"
             )

@@ -207,9 +207,8 @@ def resolve(
     }
     plan = Plan(file=file, targets=targets, works=works, needs=needs, signed_baseline=prior)
     side, base = file.candidate, prior.stack.under(file.baseline) if prior else file.baseline
-    if not side.prepare:
-        differing = {name for name, _ in side.env.items() ^ base.env.items()}
-        require_one_for_each_side((work.job for work in works.values()), differing)
+    setups = ((own.prepare, own.env) for own in (base, side))
+    require_one_for_each_side((work.job for work in works.values()), *setups)
     if side.git:
         root = _repository(file, folder)
         if not side.build and side.setup == base.setup:
