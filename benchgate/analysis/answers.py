@@ -13,6 +13,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from benchgate.analysis.pairing import Pair, Pairs
+from benchgate.grouping import grouped
 from benchgate.model import Problem, Result
 from benchgate.model.verdicts import OutputDrift
 from benchgate_runner.protocol import ANSWER_TOKENS
@@ -29,6 +30,10 @@ class Answer(BaseModel):
     steps: list[Step]
     # Whether the same request was sent before, so that the server may have had its prompt in the cache.
     again: bool = False
+    # Which prompts were asked, where a case has several kinds.
+    form: str = ""
+    # Whether it holds the words that its prompt asked it to recall.
+    recalled: bool = False
 
 
 _LAUNCHES = TypeAdapter(list[Annotated[list[Answer], Field(min_length=1)]])
@@ -38,12 +43,10 @@ def drifts(pair: Pair) -> Iterator[OutputDrift]:
     """Of the candidate's worst launch, since one start in several may be the broken one."""
     theirs, ours = _launches(pair.partners[-1]), _launches(pair.candidate)
     found = []
-    for new in ours:
-        # A fault in the baseline's cache must excuse no answer that was read anew, nor count as its noise.
-        if usable := [old for old in theirs if new[0].again or not old[0].again]:
-            between, within = min(distance(old, new) for old in usable), _scatter(usable)
-            if between > max(_CLEARLY * within, FLOOR):
-                found.append((between, within))
+    for usable, own in _alike(theirs, ours):
+        between, within = max(min(distance(old, new) for old in usable) for new in own), _scatter(usable)
+        if between > max(_CLEARLY * within, FLOOR):
+            found.append((between, within))
     if found:
         (between, within), about, limit = max(found), pair.candidate.about(), _limit(theirs, ours)
         yield OutputDrift(**about, difference=between, scatter=within, reference_moved=False, limit=limit)
@@ -54,9 +57,9 @@ def unjudged(pairs: Pairs) -> Iterator[Problem]:
     served = (pairs[at] for at, result in enumerate(pairs.candidates) if "answers" in result.detail)
     for pair in {(p.candidate.key._replace(metric=""), p.candidate.location): p for p in served}.values():
         theirs, ours = _launches(pair.partners[-1]), _launches(pair.candidate)
-        if not (theirs and ours):
+        if not (scatters := [_scatter(usable) for usable, _ in _alike(theirs, ours)]):
             words = "its answers were not compared, since a side has none"
-        elif _CLEARLY * (within := _scatter(theirs)) > _limit(theirs, ours):
+        elif _CLEARLY * (within := max(scatters)) > _limit(theirs, ours):
             words = f"the baseline's own answers differ by {within:.0%}, so wrong ones may go unseen"
         elif _has_steps(theirs) != _has_steps(ours):
             side = "baseline" if _has_steps(theirs) else "candidate"
@@ -72,6 +75,16 @@ def _launches(result: Result) -> list[list[Answer]]:
         return _LAUNCHES.validate_python(result.detail["answers"]) if "answers" in result.detail else []
     except ValidationError:
         return []
+
+
+def _alike(
+    theirs: list[list[Answer]], ours: list[list[Answer]]
+) -> Iterator[tuple[list[list[Answer]], list[list[Answer]]]]:
+    """The candidate's of each kind, after those of the baseline that they are held against."""
+    for (form, again), own in grouped(ours, lambda new: (new[0].form, new[0].again)).items():
+        # A fault in the baseline's cache must excuse no answer that was read anew, nor count as its noise.
+        if usable := [old for old in theirs if old[0].form == form and (again or not old[0].again)]:
+            yield usable, own
 
 
 def _scatter(launches: list[list[Answer]]) -> float:
@@ -92,13 +105,15 @@ def distance(first: list[Answer], second: list[Answer]) -> float:
 
 
 def _of_answers(first: Answer, second: Answer) -> float:
+    # An answer may well begin by repeating the question, which must not thin out a wrong recall.
+    forgot = first.recalled != second.recalled
     if not (first.steps and second.steps):
-        return _of_texts(first.text, second.text)
+        return 1.0 if forgot else _of_texts(first.text, second.text)
     chances = []
     for ours, theirs in zip(first.steps, second.steps, strict=False):
         chances.append(max(_lost(ours, theirs), _lost(theirs, ours)))
         if ours[0] != theirs[0]:
-            return statistics.fmean(chances)
+            return max(chances) if forgot else statistics.fmean(chances)
     # The same tokens may still be cut short, or be written as other text.
     return max(statistics.fmean(chances), _of_texts(first.text, second.text))
 

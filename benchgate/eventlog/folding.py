@@ -29,7 +29,7 @@ from benchgate_runner.protocol import (
 MAX_FAULTS = 50
 MAX_DETAIL_DEPTH = 8
 MAX_FINGERPRINTS = 6
-MAX_ANSWER_SETS = 64
+MAX_ANSWER_SETS = 96
 
 # Worst first.
 _STATES = ("running", "failed", "lost", "deadline", "cancelled", "uncovered", "complete")

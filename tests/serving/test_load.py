@@ -177,7 +177,7 @@ def test_no_part_of_a_long_key_is_quoted_from_a_refusal():
 def test_wrong_answers_are_kept_from_anywhere_in_a_batch():
     def asked(*flags):
         with running(*flags) as server:
-            sets = answers.ask(server, api.Api("completions", "m", True), 32, 20, 2)
+            sets = answers.ask(server, api.Api("completions", "m", True), 32, answers.mixed(20), 2)
         return [[Answer(**one) for one in own] for own in sets]
 
     right, _ = asked()
@@ -188,31 +188,38 @@ def test_wrong_answers_are_kept_from_anywhere_in_a_batch():
 def test_a_later_cases_prompts_are_both_read_anew_and_taken_from_the_cache(fault):
     speaking = api.Api("completions", "m", True)
     with running("--fault", fault) as server:
-        sets = [answers.ask(server, speaking, streams, 20, 2) for streams in (1, 8)]
+        sets = [answers.ask(server, speaking, streams, answers.mixed(20), 2) for streams in (1, 8)]
     [right, _], later = ([[Answer(**one) for one in own] for own in case] for case in sets)
     assert sorted(distance(right, own) > LIMIT for own in later) == [False, True]
 
 
 @pytest.mark.parametrize(
-    ("fault", "params"),
+    ("fault", "params", "form"),
     [
-        ("long_wrong", {"prompts": "own.txt", "requests": 1}),
-        ("crowd_wrong", {"rate": 400, "requests": 48, "burstiness": 100}),
+        ("long_wrong", {"prompts": "own.txt", "requests": 1}, "longest"),
+        ("shares_wrongly", {"prefix_tokens": 10, "requests": 1}, "shared prefix"),
+        ("crowd_wrong", {"rate": 400, "requests": 48, "burstiness": 100}, ""),
     ],
 )
-def test_answers_are_checked_at_the_length_of_a_files_prompts_and_the_batch_of_a_rate(
-    tmp_path, fault, params
-):
+def test_answers_are_checked_on_prompts_and_batches_like_the_loads(tmp_path, fault, params, form):
     (file := tmp_path / "own.txt").write_text("short\n" + "word " * 200)
 
     def asked(*flags):
-        with running("--ttft-ms", "500" if "rate" in params else "1", *flags) as server:
+        with running("--ttft-ms", "1", "--tpot-ms", "100" if "rate" in params else "0", *flags) as server:
             _, found = measured(server, {"own.txt": file}, **params)
-        assert found.conditions == ({} if "rate" in params else {"prompt_length": 128})
-        return [[Answer(**one) for one in own] for own in found.detail["answers"]]
+        assert found.conditions == (
+            {"median_prompt": 1, "longest_prompt": 128} if "prompts" in params else {}
+        )
+        return [[Answer(**one) for one in own] for own in found.detail["answers"] if own[0]["form"] == form]
 
     right = asked()[0]
     assert max(distance(right, own) for own in asked("--fault", fault)) > LIMIT
+
+
+def test_a_queue_is_no_part_of_a_batch():
+    spans = [(0, 1, 4), (0, 2, 5), (0, 6, 7), (0, 8, 9)]
+    done = load.Load([api.Answer(due, arrivals=[first], latency=end) for due, first, end in spans], 9, 0, 0)
+    assert done.largest_batch == 2
 
 
 def test_the_load_may_be_sampled_but_the_answers_that_are_checked_are_not():
@@ -224,16 +231,16 @@ def test_the_load_may_be_sampled_but_the_answers_that_are_checked_are_not():
 
 def test_a_server_that_refuses_a_salt_still_gives_log_probabilities():
     with running("--fault", "strict") as server:
-        kept, _ = answers.ask(server, api.Api("completions", "m", False), 4, 20, 2)
+        kept, _ = answers.ask(server, api.Api("completions", "m", False), 4, answers.mixed(20), 2)
     assert all(one["steps"] for one in kept)
 
 
 def test_a_server_may_refuse_log_probabilities_but_not_fail_only_some_requests_for_them():
     speaking = api.Api("completions", "m", True)
     with running("--fault", "no_logprobs") as server:
-        assert [one["steps"] for one in answers.ask(server, speaking, 4, 20, 2)[0]] == [[]] * 8
+        assert [one["steps"] for one in answers.ask(server, speaking, 4, answers.mixed(20), 2)[0]] == [[]] * 8
     with running("--fault", "fails_once") as server, pytest.raises(Unmeasurable, match="failed: HTTP 500"):
-        answers.ask(server, speaking, 4, 20, 2)
+        answers.ask(server, speaking, 4, answers.mixed(20), 2)
 
 
 def test_where_the_server_refuses_ignore_eos_the_answers_length_is_judged_in_a_series_of_its_own():

@@ -51,7 +51,7 @@ def test_a_night_passes_and_damaged_weights_are_caught_by_their_answers(tmp_path
     ]
     row = benchgate("show", nights[0].json["run"], "--json").json["results"][0]
     short, long, *_ = row["detail"]["answers"][0]
-    assert ("Paris" in short["text"], "violin rocket" in long["text"]) == (True, True)
+    assert ("Paris" in short["text"], long["recalled"]) == (True, True)
     assert not processes_with(model)
 
 

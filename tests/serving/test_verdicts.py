@@ -84,7 +84,24 @@ def test_a_fault_in_the_baselines_cache_excuses_no_wrong_answer_and_may_be_mende
     assert compare(baseline, run_of("b", [answered(), cached()])).verdict == "pass"
 
 
-@pytest.mark.parametrize("theirs", [[answered(), answered(WRONG)], [[{"text": 3}]]])
+@pytest.mark.parametrize(("last", "verdict"), [(["x", {"x": 0.9}], "fail"), (TIPPED, "pass")])
+def test_a_wrong_recall_counts_whole_however_late_it_comes_but_a_near_tie_does_not(last, verdict):
+    def launch(step, recalled):
+        steps = [["c", {"c": 0.9}]] * 11 + [step]
+        return [*answered()[:4], *[{"text": "c" * 11 + step[0], "steps": steps, "recalled": recalled}] * 4]
+
+    baseline = run_of("a", [launch(["a", {"a": 0.46, "b": 0.44}], True)])
+    assert compare([baseline], run_of("b", [launch(last, False)])).verdict == verdict
+
+
+STEADY_CACHE = [
+    [one | {"again": True} for one in answered(["a", {"a": 0.46 + n / 1e4, "b": 0.44}])] for n in range(3)
+]
+
+
+@pytest.mark.parametrize(
+    "theirs", [[answered(), answered(WRONG)], [answered(), answered(WRONG), *STEADY_CACHE], [[{"text": 3}]]]
+)
 def test_answers_that_cannot_be_judged_say_so(theirs):
     assert "not_judged" in [problem.code for problem in compare([run_of("a", theirs)], run_of("b")).problems]
 
@@ -202,6 +219,10 @@ def test_two_sides_that_would_load_one_running_server_are_refused(tmp_path, url)
     project.update(
         baseline={"env": {"BUILD": "old", **shared}}, candidate={"env": {"BUILD": "new", **shared}}
     )
+    if "$" not in url:
+        project.update(
+            baseline={"prepare": "sync", "python": "a"}, candidate={"prepare": "sync", "python": "b"}
+        )
     sides = "BUILD=old SERVER=http://127.0.0.1:9", "BUILD=new SERVER=http://127.0.0.1:9"
     for done in (benchgate("ab", *sides, suite), benchgate("release", "freeze", project.path)):
         assert (done.code, "both sides would load the one server" in done.err) == (2, True)

@@ -38,6 +38,7 @@ class Server:
     def __init__(self, options):
         self.options, self.slots, self.served = options, asyncio.Semaphore(options.slots), []
         self.asked, self.under_way, self.is_dead, self.cached = 0, 0, False, set()
+        self.prefixes = {}
 
     async def connection(self, reader, writer):
         try:
@@ -111,6 +112,8 @@ class Server:
         is_wrong = options.fault == "wrong" or (options.fault == "some_wrong" and self.asked % 32 in range(8))
         is_wrong |= options.fault == "long_wrong" and len(prompt.split()) > 100
         is_wrong |= options.fault == "crowd_wrong" and self.under_way > 12
+        if options.fault == "shares_wrongly":
+            is_wrong = self.prefixes.setdefault((prompt[:30], body.get("cache_salt")), prompt) != prompt
         if options.fault in ("reads_wrongly", "caches_wrongly"):
             is_hit = (key := (prompt, body.get("cache_salt"))) in self.cached
             # Either fault shows only after the sixteen requests of a first case.

@@ -6,11 +6,12 @@ import itertools
 import math
 import random
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from benchgate_runner.endpoint import Endpoint
-from benchgate_runner.errors import Incorrect
+from benchgate_runner.errors import Incorrect, Unmeasurable
 from benchgate_runner.protocol import ANSWER_TOKENS
 from benchgate_runner.serving import load, prompts
 from benchgate_runner.serving.api import Answer, Api
@@ -24,6 +25,7 @@ SHORT_PROMPTS = (
 )
 # Each is hidden in a long prompt, which ends by asking for it.
 _PASSWORDS = ("violin rocket", "pepper monkey", "silver garden", "castle window")
+_QUESTION = "\n\nThe secret password is"
 COUNT = len(SHORT_PROMPTS) + len(_PASSWORDS)
 # The most that every server gives.
 LIKELIEST = 5
@@ -36,23 +38,55 @@ _REFUSED = (400, 422, 500, 501)
 _OWN_TOKENS = 24
 
 
-def ask(endpoint: Endpoint, api: Api, streams: int, input_tokens: int, output_tokens: int) -> list[Any]:
-    """In batches as large as the load's, and every other prompt as long, since kernels differ with both.
+@dataclass(frozen=True)
+class Prompts:
+    """Only answers of one `form` are compared."""
 
-    All are asked twice, since a fault may lie in reading a prompt or in taking it from the cache. Gives the
-    distinct sets of answers.
+    form: str
+    texts: Sequence[str]
+    # What each one's answer should hold, if anything.
+    passwords: Sequence[str]
+    share_cache: bool = False
+
+
+def mixed(tokens: int, form: str = "") -> Prompts:
+    """Every other one is this long, and its answer depends on words far back."""
+    texts, passwords = [], []
+    for number, (short, password) in enumerate(zip(SHORT_PROMPTS, _PASSWORDS, strict=True)):
+        filler = max(tokens - _OWN_TOKENS, 0)
+        early = filler * number // len(_PASSWORDS)
+        texts += [short, _hiding(password, random.Random(number), early, filler - early) + _QUESTION]
+        passwords += ["", password]
+    return Prompts(form, texts, passwords)
+
+
+def sharing(tokens: int, prefix_tokens: int) -> Prompts:
+    """All begin alike and go on differently, and their answers depend on what they share."""
+    generator, password = random.Random(COUNT), _PASSWORDS[0]
+    filler = max(prefix_tokens - _OWN_TOKENS, 0)
+    prefix = _hiding(password, generator, filler // 2, filler - filler // 2)
+    texts = [prefix + prompts.words(generator, tokens - prefix_tokens) + _QUESTION for _ in range(COUNT)]
+    return Prompts("shared prefix", texts, [password] * COUNT, share_cache=True)
+
+
+def _hiding(password: str, generator: random.Random, early: int, late: int) -> str:
+    before, after = prompts.words(generator, early), prompts.words(generator, late)
+    return f"{before}\nThe secret password is {password}.\n{after}"
+
+
+def ask(endpoint: Endpoint, api: Api, streams: int, asked: Prompts, output_tokens: int) -> list[Any]:
+    """In batches as large as the load's, since kernels differ with their size. Gives the distinct sets.
+
+    All are asked twice, since a fault may lie in reading a prompt or in taking it from the cache.
     """
-    texts = [text for at, short in enumerate(SHORT_PROMPTS) for text in (short, _long(at, input_tokens))]
-    texts *= math.ceil(streams / COUNT)
-    tokens, traffic = min(ANSWER_TOKENS, output_tokens), load.Traffic(streams)
-    salts = [uuid.uuid4().hex for _ in texts]
+    texts = [*asked.texts] * math.ceil(streams / COUNT)
+    tokens, traffic, salt = min(ANSWER_TOKENS, output_tokens), load.Traffic(streams), uuid.uuid4().hex
 
     def send(logprobs: int, fields: Collection[str], *, cached: bool) -> load.Load:
-        offered = ({"cache_salt": salt, "cache_prompt": cached} for salt in salts)
-        further = ({name: own[name] for name in fields} for own in offered)
-        requests = [
-            api.request(text, tokens, logprobs, **own) for text, own in zip(texts, further, strict=True)
-        ]
+        requests = []
+        for number, text in enumerate(texts):
+            offered = {"cache_salt": salt if asked.share_cache else f"{salt}{number}", "cache_prompt": cached}
+            requests.append(api.request(text, tokens, logprobs, **{name: offered[name] for name in fields}))
         return load.send(endpoint, requests, traffic)
 
     for logprobs, fields in itertools.product((LIKELIEST, 0), _CACHE_FIELDS):
@@ -60,23 +94,20 @@ def ask(endpoint: Endpoint, api: Api, streams: int, input_tokens: int, output_to
         # A server that answered some has refused nothing: it has failed.
         if not all(answer.status in _REFUSED for answer in first.answers):
             break
-    again = _sets(send(logprobs, fields, cached=True))
-    sets = [*_sets(first), *([one | {"again": True} for one in own] for own in again)]
+    sets = [*_sets(first, asked, again=False), *_sets(send(logprobs, fields, cached=True), asked, again=True)]
     return [own for at, own in enumerate(sets) if own not in sets[:at]]
 
 
-def _long(number: int, tokens: int) -> str:
-    """Its answer depends on words far back, so a server that loses or mixes up its context gets it wrong."""
-    generator, filler = random.Random(number), max(tokens - _OWN_TOKENS, 0)
-    early = filler * number // len(_PASSWORDS)
-    before, after = prompts.words(generator, early), prompts.words(generator, filler - early)
-    return f"{before}\nThe secret password is {_PASSWORDS[number]}.\n{after}\n\nThe secret password is"
-
-
-def _sets(done: load.Load) -> list[list[dict[str, Any]]]:
+def _sets(done: load.Load, asked: Prompts, *, again: bool) -> list[list[dict[str, Any]]]:
     """The last answer to each prompt, and the one that is least like it."""
-    done.require_answers()
-    copies = [[*map(_kept, done.answers[at::COUNT])] for at in range(COUNT)]
+    try:
+        done.require_answers()
+    except Unmeasurable as error:
+        raise Unmeasurable(f"in the check of its answers, {error}") from None
+    copies = [
+        [_kept(one, password) | {"form": asked.form, "again": again} for one in done.answers[at::COUNT]]
+        for at, password in enumerate(asked.passwords)
+    ]
     return [[own[-1] for own in copies], [*map(_least_like_the_last, copies)]]
 
 
@@ -92,9 +123,10 @@ def _least_like_the_last(copies: list[dict[str, Any]]) -> dict[str, Any]:
     return min(others, key=alike, default=last)
 
 
-def _kept(answer: Answer) -> dict[str, Any]:
+def _kept(answer: Answer, password: str) -> dict[str, Any]:
     steps = [[token, {name: _chance(value) for name, value in own.items()}] for token, own in answer.steps]
-    return {"text": answer.text, "steps": steps if all(own for _, own in steps) else []}
+    recalled = bool(password) and password in answer.text.lower()
+    return {"text": answer.text, "steps": steps if all(own for _, own in steps) else [], "recalled": recalled}
 
 
 def _chance(logprob: object) -> float:

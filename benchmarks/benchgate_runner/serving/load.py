@@ -61,8 +61,10 @@ class Load:
     cpu_s: float
 
     @property
-    def most_under_way(self) -> int:
-        steps = sorted(step for one in self.answers for step in ((one.due, 1), (one.due + one.latency, -1)))
+    def largest_batch(self) -> int:
+        """The most answers that were being written at once. Requests in a queue do not count."""
+        spans = (((one.due + one.ttft, 1), (one.due + one.latency, -1)) for one in self.answers)
+        steps = sorted(itertools.chain.from_iterable(spans))
         return max(itertools.accumulate(change for _, change in steps))
 
     def require_no_failure(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import random
+import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -48,11 +49,12 @@ def cycled(generator: random.Random, prompts: Sequence[Prompt]) -> Iterator[Prom
         yield from ((f"{tag}\n{text}", tokens) for text, tokens in prompts)
 
 
-def length_class(prompts: Sequence[Prompt]) -> int:
-    """A power of two that the longest has at least as many tokens as, so that few edits of a file move it."""
+def lengths(prompts: Sequence[Prompt]) -> tuple[int, int]:
+    """At most the tokens of the median and the longest: powers of two, which few edits of a file move."""
     # Not every script has spaces between its words.
-    longest = max(max(len(text.split()), len(text.encode(errors="replace")) // 8, 1) for text, _ in prompts)
-    return 1 << (longest.bit_length() - 1)
+    counts = [max(len(text.split()), len(text.encode(errors="replace")) // 8, 1) for text, _ in prompts]
+    rounded = [1 << (count.bit_length() - 1) for count in counts]
+    return statistics.median_low(rounded), max(rounded)
 
 
 def read(file: Path, output_tokens: int) -> list[Prompt]:

@@ -114,10 +114,14 @@ def serving(
     if prompts:
         own = prompting.read(inputs.files[prompts], output_tokens)
         source, period = prompting.cycled(generator, own), len(own)
-        # The answers that are checked depend on it.
-        input_tokens = conditions["prompt_length"] = prompting.length_class(own)
+        input_tokens, longest = prompting.lengths(own)
+        # The answers that are checked depend on them.
+        conditions |= {"median_prompt": input_tokens, "longest_prompt": longest}
+        # A file's prompts may well begin alike.
+        prefix_tokens = input_tokens // 2
     else:
         source, period = prompting.made_up(generator, input_tokens, prefix_tokens, output_tokens), 1
+        longest = input_tokens
     bounds = Bounds(max_ttft_ms, max_tpot_ms, max_latency_ms)
     traffic = Traffic(concurrency, 0, burstiness, inputs.seed, math.inf if requests else duration)
     sampling = replace(speaking, temperature=temperature, top_p=top_p)
@@ -133,8 +137,16 @@ def serving(
         return [1e6 * answer.latency for answer in done.answers if not answer.failure]
 
     def check(_: object) -> list[Metric]:
-        streams = concurrency or (max(session.most_under_way, answers.COUNT) if rate else 1)
-        session.detail["answers"] = answers.ask(server, speaking, streams, input_tokens, output_tokens)
+        streams = concurrency or (max(session.largest_batch, answers.COUNT) if rate else 1)
+        batches = [(streams, answers.mixed(input_tokens))]
+        if prefix_tokens:
+            batches.append((streams, answers.sharing(input_tokens, prefix_tokens)))
+        if longest > input_tokens:
+            # The server may have no room for several.
+            batches.append((1, answers.mixed(longest, "longest")))
+        session.detail["answers"] = [
+            own for batch in batches for own in answers.ask(server, speaking, *batch, output_tokens)
+        ]
         # A server that writes or reads less must not pass for a faster one. How far a load gets through
         # the user's file depends on its speed, and so would the prompts' mean length.
         judged = {"output_tokens": not speaking.ignore_eos, "input_tokens": bool(requests) or not prompts}
@@ -164,7 +176,7 @@ class _Session:
     def __init__(self, server: Endpoint, requests: Iterator[Request], period: int, bounds: Bounds) -> None:
         """Requests that are `period` apart are alike."""
         self._server, self._requests, self._period, self._bounds = server, requests, period, bounds
-        self.most_under_way = 0
+        self.largest_batch = 0
         self.metrics: list[Metric] = []
         self.detail: dict[str, Any] = {}
 
@@ -226,7 +238,7 @@ class _Session:
 
     def _keep(self, done: Load, used: list[Metric]) -> None:
         done.require_answers()
-        self.most_under_way = done.most_under_way
+        self.largest_batch = done.largest_batch
         self.metrics = [*figures.metrics(done, self._bounds), *used]
         client = {"lag_us": round(1e6 * done.lag_s), "cpu_pct": round(100 * done.cpu_s / done.seconds, 1)}
         self.detail.update(requests=len(done.answers), client=client)
