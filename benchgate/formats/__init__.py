@@ -85,9 +85,15 @@ def parse_whole(document: Document) -> list["WholeRun"]:
     """A document's runs, with the tolerances, verdicts and jobs that only a run file holds."""
     from benchgate.formats import run_file
 
-    if run_file.recognise(document):
-        return run_file.read_whole(document)
-    return [run_file.WholeRun(run=run) for run in parse(document)]
+    if not run_file.recognise(document):
+        return [run_file.WholeRun(run=run) for run in parse(document)]
+    # `import` takes whatever a store could hold, but these cannot be judged.
+    wholes = run_file.read_whole(document)
+    if not any(whole.run.results or whole.run.hosts for whole in wholes):
+        raise InputError("the run file holds no results")
+    if not all(result.case for whole in wholes for result in whole.run.results):
+        raise InputError("the run file is damaged: a case has no name")
+    return wholes
 
 
 def parse(document: Document, format_name: str = "") -> list[Run]:

@@ -76,8 +76,6 @@ def read_whole(document: Document) -> list[WholeRun]:
         ) from None
     if not runs:
         raise InputError("the run file holds no runs")
-    if not any(whole.run.results or whole.run.hosts for whole in runs):
-        raise InputError("the run file holds no results")
     return [whole.model_copy(update={"run": checked(whole.run)}) for whole in runs]
 
 
@@ -112,8 +110,6 @@ def checked(run: Run) -> Run:
     if not run.id:
         raise InputError("the run file is damaged: a run has no id")
     for result in run.results:
-        if not result.case:
-            raise InputError("the run file is damaged: a case has no name")
         if result.status == "ok" and not (result.launches and all(map(isfinite, result.launches))):
             raise InputError(f"the run file is damaged: {result.case} is ok, but has no finite value")
         try:

@@ -211,12 +211,15 @@ def test_whole_runs_move_to_another_store_without_loss(run, tmp_path, monkeypatc
     damaged["runs"][0]["run"]["results"][0]["detail"]["error"] = float("nan")
     (tmp_path / "damaged").write_text(json.dumps(damaged))
     assert "not finite" in benchgate("show", tmp_path / "damaged", "--json").err
-    damaged["runs"][0]["run"]["results"][0]["case"] = ""
+    damaged["runs"][0]["run"]["results"][0] |= {"case": "", "detail": {}}
     (tmp_path / "damaged").write_text(json.dumps(damaged))
     assert "a case has no name" in benchgate("compare", file, tmp_path / "damaged").err
     damaged["runs"] = [{"run": damaged["runs"][1]["run"] | {"results": [], "hosts": {}}}]
     (tmp_path / "damaged").write_text(json.dumps(damaged))
     assert "holds no results" in benchgate("compare", file, tmp_path / "damaged").err
+    damaged["runs"][0]["run"] |= {"id": "empty", "name": "empty"}
+    (tmp_path / "damaged").write_text(json.dumps(damaged))
+    assert benchgate("import", tmp_path / "damaged").code == 0
 
     assert benchgate("import", file).code == 0
     assert [everything(measured), everything("r1")] == before
