@@ -177,7 +177,7 @@ class AB(Comparing):
         if a.differs_only_in_commit(b) and sides[1].revision:
             require_use(sides[1].revision.repository, [own.job for own in plan.suites])
         if a.text != b.text:
-            setups = ((side.prepare, side.settings.env) for side in (a, b))
+            setups = (a.prepare, a.settings.env), (b.prepare, b.settings.env)
             servers.require_one_for_each_side((own.job for own in plan.suites), *setups)
         for turn, (run, planned) in enumerate(zip(self.runs(), sides, strict=True)):
             jobs = begin_run(

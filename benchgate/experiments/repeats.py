@@ -41,10 +41,11 @@ def doubts_in(comparison: Comparison, *, both_sides: bool) -> list[Doubt]:
 def _starts_needed(case: CaseVerdict, comparison: Comparison, risk: float) -> int:
     """The fewest further starts a side that should rule out a loss past the ceiling, at this risk."""
     had = case.launches
-    if _may_be_past_tolerance(case, comparison) or had < 2 or case.has_outlier:
+    if not case.base or _may_be_past_tolerance(case, comparison) or had < 2 or case.has_outlier:
         return had
     assert case.change_pct is not None
-    loss, bound, ceiling = case.loss(0, case.change_pct), max(_bounds(case)), _ceiling_pct(case, comparison)
+    assert case.worst_pct is not None
+    loss, bound, ceiling = case.loss(0, case.change_pct), case.worst_pct, _limits_pct(case, comparison)[1]
     if bound <= ceiling:
         # Something other than its interval blocks it.
         return had
@@ -74,18 +75,17 @@ def _is_settled(regressed: CaseVerdict, comparison: Comparison) -> bool:
     """A server's starts are too dear to confirm a loss whose whole interval is past the ceiling."""
     if comparison.round.number > 1 or regressed.timer != CLIENT_TIMER:
         return comparison.round.number > 1
-    return min(_bounds(regressed), default=0) > _ceiling_pct(regressed, comparison)
+    if not regressed.base or regressed.low_pct is None or regressed.high_pct is None:
+        return False
+    least = min(regressed.loss(0, bound) for bound in (regressed.low_pct, regressed.high_pct))
+    return least > _limits_pct(regressed, comparison)[1]
 
 
-def _bounds(case: CaseVerdict) -> list[float]:
-    """The ends of its interval, as losses in percent."""
-    return [case.loss(0, bound) for bound in (case.low_pct, case.high_pct) if bound is not None]
-
-
-def _ceiling_pct(case: CaseVerdict, comparison: Comparison) -> float:
-    if not case.base:
-        return math.inf
-    return 100 * comparison.tolerances.limits(case)[1].absolute(case.base, case.unit) / abs(case.base)
+def _limits_pct(case: CaseVerdict, comparison: Comparison) -> list[float]:
+    """Its tolerance and its ceiling, in percent of its baseline."""
+    assert case.base
+    limits = comparison.tolerances.limits(case)
+    return [100 * limit.absolute(case.base, case.unit) / abs(case.base) for limit in limits]
 
 
 def _may_be_past_tolerance(case: CaseVerdict, comparison: Comparison) -> bool:
@@ -94,10 +94,9 @@ def _may_be_past_tolerance(case: CaseVerdict, comparison: Comparison) -> bool:
         return False
     if not case.base or case.change_pct is None or case.low_pct is None or case.high_pct is None:
         return True
-    tolerance = comparison.tolerances.limits(case)[0].absolute(case.base, case.unit)
     # Two starts of a server give so wide an interval that nearly every case would be within reach.
     reach = 0 if case.timer == CLIENT_TIMER else REACH * (case.high_pct - case.low_pct) / 2
-    return case.loss(0, case.change_pct) + reach > 100 * tolerance / abs(case.base)
+    return case.loss(0, case.change_pct) + reach > _limits_pct(case, comparison)[0]
 
 
 def has_failed(comparison: Comparison) -> bool:

@@ -97,6 +97,12 @@ class CaseVerdict(Subject):
         return self.loss(self.base or 0, self.value or 0)
 
     @property
+    def worst_pct(self) -> float | None:
+        """The largest loss that its interval allows."""
+        changes = (self.change_pct, self.low_pct, self.high_pct)
+        return max((self.loss(0, change) for change in changes if change is not None), default=None)
+
+    @property
     def outcome(self) -> Outcome:
         return "pass" if not self.blocks else "inconclusive" if self.verdict == "inconclusive" else "fail"
 

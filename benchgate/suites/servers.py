@@ -72,9 +72,13 @@ def check(
         raise InputError(f"two servers would both give {case.name}; give each entry {advice} of its own")
 
 
-def require_one_for_each_side(jobs: Iterable[Job], *sides: tuple[str, Mapping[str, str]]) -> None:
+# A side's `prepare` and `env`.
+Setup = tuple[str, Mapping[str, str]]
+
+
+def require_one_for_each_side(jobs: Iterable[Job], first: Setup, second: Setup) -> None:
     """A server that runs already passes whatever the sides are, unless their `prepare` or `env` choose it."""
-    (prepare, env), (other_prepare, other_env) = sides
+    (prepare, env), (other_prepare, other_env) = first, second
     variables = {name for name, _ in env.items() ^ other_env.items()}
     if prepare != other_prepare or (prepare and variables):
         return

@@ -215,16 +215,16 @@ def test_ab_fails_a_server_that_has_less_room_for_its_cache(tmp_path):
 def test_two_sides_that_would_load_one_running_server_are_refused(tmp_path, url):
     project = Project(tmp_path)
     suite = write_suite(project.folder, {"server": {"url": url}})
-    shared = {"SERVER": "http://127.0.0.1:9"}
-    project.update(
-        baseline={"env": {"BUILD": "old", **shared}}, candidate={"env": {"BUILD": "new", **shared}}
-    )
-    if "$" not in url:
-        project.update(
-            baseline={"prepare": "sync", "python": "a"}, candidate={"prepare": "sync", "python": "b"}
-        )
     sides = "BUILD=old SERVER=http://127.0.0.1:9", "BUILD=new SERVER=http://127.0.0.1:9"
-    for done in (benchgate("ab", *sides, suite), benchgate("release", "freeze", project.path)):
+    refused, shared = [benchgate("ab", *sides, suite)], {"SERVER": "http://127.0.0.1:9"}
+    for baseline, candidate in (
+        ({"env": {"BUILD": "old"}}, {"env": {"BUILD": "new"}}),
+        ({"env": {"BUILD": "old", **shared}}, {"env": {"BUILD": "new", **shared}}),
+        ({"prepare": "sync", "python": "a"}, {"prepare": "sync", "python": "b"}),
+    ):
+        project.update(baseline=baseline, candidate=candidate)
+        refused.append(benchgate("release", "freeze", project.path))
+    for done in refused:
         assert (done.code, "both sides would load the one server" in done.err) == (2, True)
 
 

@@ -16,7 +16,7 @@ from benchgate.model.verdicts import KINDS, CaseVerdict, EnvironmentChange
 from benchgate.release.model import Evidence, Remark, RemarkKind, Tally
 from benchgate.release.observations import Observation
 from benchgate.release.triage.assessment import Assessment
-from benchgate.release.triage.comparison import SuiteComparison, worst_pct
+from benchgate.release.triage.comparison import SuiteComparison
 from benchgate.release.triage.coverage import coverage_of, gap
 from benchgate.release.triage.findings import findings_of, state_of
 from benchgate.running.revisions import UNTIED
@@ -91,7 +91,7 @@ def _remarks(suite: SuiteComparison, untied: Collection[str]) -> Iterator[Remark
         yield remark("beside tree", doubted, UNTIED)
     for (kind, _), cases in grouped(suite.comparison.cases, lambda c: (_of_verdict(c), alike(c))).items():
         if kind == "doubt":
-            yield remark(kind, cases, f"at most {max(worst_pct(case) or 0 for case in cases):.1f}% slower")
+            yield remark(kind, cases, f"at most {max(case.worst_pct or 0 for case in cases):.1f}% slower")
         elif kind == "improved":
             change = text.change(statistics.median(case.change_pct or 0 for case in cases))
             yield remark(kind, cases, f"{cases[0].metric} {change}")

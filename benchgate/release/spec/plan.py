@@ -207,7 +207,7 @@ def resolve(
     }
     plan = Plan(file=file, targets=targets, works=works, needs=needs, signed_baseline=prior)
     side, base = file.candidate, prior.stack.under(file.baseline) if prior else file.baseline
-    setups = ((own.prepare, own.env) for own in (base, side))
+    setups = (base.prepare, base.env), (side.prepare, side.env)
     require_one_for_each_side((work.job for work in works.values()), *setups)
     if side.git:
         root = _repository(file, folder)

@@ -136,11 +136,6 @@ def _pooled(attempts: Iterable[Attempt]) -> dict[object, list[Result]]:
     return pooled
 
 
-def worst_pct(case: CaseVerdict) -> float | None:
-    changes = (case.change_pct, case.low_pct, case.high_pct)
-    return max((case.loss(0, change) for change in changes if change is not None), default=None)
-
-
 def regressions(suite: SuiteComparison) -> Iterator[Observation]:
     alike = grouped(suite.comparison.cases, lambda c: (c.device_model, c.key._replace(metric="")))
     for cases in alike.values():
@@ -190,7 +185,7 @@ def _stood_for(lead: CaseVerdict, cases: Sequence[CaseVerdict]) -> list[CaseVerd
 def _bound(case: CaseVerdict, pairing: Pairing) -> float | None:
     """What a waiver must cover. A robust mean barely sees a few launches that are far slower."""
     loss = None if case.change_pct is None else case.loss(0, case.change_pct)
-    bound = worst_pct(case) if case.verdict == "inconclusive" else loss
+    bound = case.worst_pct if case.verdict == "inconclusive" else loss
     series = (case.device, case.key, case.unit)
     before, after = (
         [value for r in side if (r.device, r.key, r.unit) == series for value in r.launches]
