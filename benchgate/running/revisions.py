@@ -166,8 +166,8 @@ def untied(jobs: Iterable[Job]) -> set[str]:
 def _is_tied(job: Job, case: Case) -> bool:
     """Whether it names something of the tree, or is Python in a fresh folder, where the tree comes first."""
     sent = {job.files[name] for own in case.commands for name in (*own.files, *own.folders)}
-    # A file without a digest is the working folder's, unless the build makes it.
-    in_tree = {at for at, (_, digest) in job.tree.own.items() if digest or job.build} if job.tree else set()
+    # A file without a digest is the working folder's, unless the build happens to make it.
+    in_tree = {at for at, (_, digest) in job.tree.own.items() if digest} if job.tree else set()
     if "tree" in placeholders(case.texts) or sent & in_tree:
         return True
     is_python = any(

@@ -145,6 +145,12 @@ def test_a_command_that_may_not_reach_the_commit_gets_a_note(planned, entry, not
     assert bool(beside_the_tree([planned(entry)])) == noted
 
 
+@pytest.mark.parametrize("suite", [{}, {"build": "true"}])
+def test_so_does_a_script_that_git_ignores(repo, planned, suite):
+    repo.write({"bench": "echo 1"})
+    assert beside_the_tree([planned({"command": "sh bench", "files": "bench"}, **suite)])
+
+
 def test_a_checkout_on_the_host_may_not_come_before_the_tree(repo, planned, build, tmp_path):
     files = {
         "engine/__init__.py": "print(__file__)",
