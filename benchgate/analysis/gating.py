@@ -10,6 +10,7 @@ from benchgate.model.tolerances import Tolerances
 from benchgate_runner.protocol import CLIENT_TIMER, TAIL_SAMPLES, TAILS
 
 _TOO_FEW = f"fewer than {TAIL_SAMPLES} samples; {{}} takes more"
+_NO_CACHE = "the server does not tell it, so a cache that fills the GPU would hide a growth in memory"
 
 
 def gated(run: Run, tolerances: Tolerances) -> Run:
@@ -57,6 +58,11 @@ def not_judged(given: Run, judged: Run, gone: Sequence[Subject]) -> list[Problem
             elif now.metric == "time" and now.detail:
                 for metric, why in lacking(now).items():
                     yield now.with_metric(metric), why
+        served = [result for result in judged.results if result.timer == CLIENT_TIMER]
+        told = {result.key for result in served if result.metric == "kv_cache"}
+        for room in (result.with_metric("kv_cache") for result in served if result.metric == "peak_memory"):
+            if room.key not in told:
+                yield room, _NO_CACHE
 
     found = {subject.key: (subject, why) for subject, why in reasons()}
     # A tolerance may have named a tail, however few its samples.

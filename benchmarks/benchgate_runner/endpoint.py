@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 from benchgate_runner.protocol import Device
 
 _ANSWER_S = 10
+# Where SGLang tells about itself: in newer versions, and in older ones.
+SGLANG_PAGES = ("/server_info", "/get_server_info")
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchgate_runner.commands import fill
-from benchgate_runner.endpoint import Endpoint
+from benchgate_runner.endpoint import SGLANG_PAGES, Endpoint
 from benchgate_runner.errors import Unmeasurable, Unsupported, describe
 from benchgate_runner.host import devices as host_devices
 from benchgate_runner.protocol import Case, Device, Server, Status
@@ -29,7 +29,7 @@ from benchgate_runner.supervisor.command import Program
 STOP_S = 5
 _POLL_S = 0.1
 # Where vLLM and TensorRT-LLM, llama.cpp and SGLang tell their versions.
-_VERSIONS = {"/version": "version", "/props": "build_info", "/get_server_info": "version"}
+_VERSIONS = {"/version": "version", "/props": "build_info", **dict.fromkeys(SGLANG_PAGES, "version")}
 
 
 @dataclass(frozen=True)

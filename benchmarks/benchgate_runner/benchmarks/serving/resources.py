@@ -5,8 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
+from typing import Any
 
-from benchgate_runner.endpoint import Endpoint
+from benchgate_runner.endpoint import SGLANG_PAGES, Endpoint
 from benchgate_runner.harness.collectors.energy import Energy
 from benchgate_runner.host import cpu
 from benchgate_runner.host.reading import file_text
@@ -14,6 +17,11 @@ from benchgate_runner.host.sensors import open_sensor, other_users
 from benchgate_runner.protocol import Metric
 
 _CACHE = re.compile(rb'^vllm:cache_config_info\{.*\bkv_cache_size_tokens="(\d+)"', re.MULTILINE)
+# Where llama.cpp and SGLang tell it: a page, and the keys that lead there.
+_CACHE_FIELDS = (
+    ("/props", "default_generation_settings", "n_ctx"),
+    *((page, "max_total_num_tokens") for page in SGLANG_PAGES),
+)
 
 
 class Resources:
@@ -52,10 +60,14 @@ class Resources:
 
 
 def cache_tokens(server: Endpoint) -> int:
-    """vLLM fills the GPU with its cache, so whatever else grows shows only here. 0 for another server."""
+    """A server fits its cache into what is left of the GPU, so whatever else grows shows only here."""
     with suppress(OSError):
         if found := _CACHE.search(server.read("/metrics")[1]):
             return int(found[1])
+    for page, *keys in _CACHE_FIELDS:
+        with suppress(OSError, LookupError, TypeError, ValueError):
+            told: Any = server.get(page)[1]
+            return int(reduce(getitem, keys, told))
     return 0
 
 
