@@ -6,17 +6,21 @@ two tokens, after which the texts part for good; by their probabilities that is 
 """
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import combinations, takewhile
 from typing import Annotated
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from benchgate.analysis import sampling
 from benchgate.analysis.pairing import Pair, Pairs
 from benchgate.grouping import grouped
-from benchgate.model import Problem, Result
+from benchgate.model import Location, Problem, Result
+from benchgate.model.tolerances import OUTPUT_DRIFT
 from benchgate.model.verdicts import OutputDrift
-from benchgate_runner.protocol import ANSWER_TOKENS
+from benchgate_runner.protocol import ANSWER_LISTS, ANSWER_TOKENS
 
 # A smaller difference is not told, and a larger one than the limit fails. Texts alone say less.
 FLOOR, LIMIT, TEXT_LIMIT = 0.01, 0.1, 0.3
@@ -40,33 +44,54 @@ _LAUNCHES = TypeAdapter(list[Annotated[list[Answer], Field(min_length=1)]])
 
 
 def drifts(pair: Pair) -> Iterator[OutputDrift]:
-    """Of the candidate's worst launch, since one start in several may be the broken one."""
+    """The greedy and the sampled answers' worst, since one start in several may be the broken one."""
     theirs, ours = _launches(pair.partners[-1]), _launches(pair.candidate)
-    found = []
+    drift, found = partial(OutputDrift, **pair.candidate.about(), reference_moved=False), []
     for usable, own in _alike(theirs, ours):
         between, within = max(min(distance(old, new) for old in usable) for new in own), _scatter(usable)
         if between > max(_CLEARLY * within, FLOOR):
             found.append((between, within))
     if found:
-        (between, within), about, limit = max(found), pair.candidate.about(), _limit(theirs, ours)
-        yield OutputDrift(**about, difference=between, scatter=within, reference_moved=False, limit=limit)
+        between, within = max(found)
+        yield drift(difference=between, scatter=within, limit=_limit(theirs, ours))
+    if gap := sampling.largest_clear_gap(pair.partners[-1], pair.candidate):
+        yield drift(difference=gap.size, scatter=gap.error, limit=sampling.LIMIT, sampled=True)
 
 
-def unjudged(pairs: Pairs) -> Iterator[Problem]:
-    """Where a difference past the limit could go unseen."""
+def not_judged(pairs: Pairs) -> list[Problem]:
+    """Where a difference past the limit could go unseen. Once for each case and reason."""
     served = (pairs[at] for at, result in enumerate(pairs.candidates) if "answers" in result.detail)
-    for pair in {(p.candidate.key._replace(metric=""), p.candidate.location): p for p in served}.values():
-        theirs, ours = _launches(pair.partners[-1]), _launches(pair.candidate)
-        if not (scatters := [_scatter(usable) for usable, _ in _alike(theirs, ours)]):
-            words = "its answers were not compared, since a side has none"
-        elif _CLEARLY * (within := max(scatters)) > _limit(theirs, ours):
-            words = f"the baseline's own answers differ by {within:.0%}, so wrong ones may go unseen"
-        elif _has_steps(theirs) != _has_steps(ours):
-            side = "baseline" if _has_steps(theirs) else "candidate"
-            words = f"only the {side} gives log-probabilities, so answers were compared by their texts alone"
-        else:
-            continue
-        yield Problem(**pair.candidate.with_metric("").about(), code="not_judged", outcome="pass", text=words)
+    cases = {(p.candidate.key._replace(metric=""), p.candidate.location): p for p in served}
+    found = {
+        (key, why): pair.candidate.with_metric(OUTPUT_DRIFT)
+        for (key, _), pair in cases.items()
+        for why in _blind_spots(pair.partners[-1], pair.candidate)
+    }
+    return [
+        Problem(**subject.about(Location("")), code="not_judged", outcome="pass", text=why)
+        for (_, why), subject in found.items()
+    ]
+
+
+def _blind_spots(base: Result, candidate: Result) -> Iterator[str]:
+    theirs, ours = _launches(base), _launches(candidate)
+    if not (scatters := [_scatter(usable) for usable, _ in _alike(theirs, ours)]):
+        yield "its answers were not compared, since a side has none"
+    elif _CLEARLY * (within := max(scatters)) > _limit(theirs, ours):
+        yield f"the baseline's own answers differ by {within:.0%}, so wrong ones may go unseen"
+    elif _has_steps(theirs) != _has_steps(ours):
+        side = "baseline" if _has_steps(theirs) else "candidate"
+        yield f"only the {side} gives log-probabilities, so answers were compared by their texts alone"
+    yield from sampling.blind_spots(base, candidate)
+
+
+def with_those_of(others: Sequence[Result], result: Result) -> Result:
+    """With their answers in place of its own."""
+    detail = dict(result.detail)
+    for name in ANSWER_LISTS:
+        if lists := [own for other in others if isinstance(own := other.detail.get(name), list)]:
+            detail[name] = [*{repr(item): item for own in lists for item in own}.values()]
+    return replace(result, detail=detail)
 
 
 def _launches(result: Result) -> list[list[Answer]]:

@@ -58,7 +58,6 @@ def compare(
     order, drifts = _worst_first(verdicts), tuple(output_drift.drifts(pairs))
     problems = [*candidate.problems(), *_notes(base, candidate, verdicts)]
     problems += [*breaches(candidate, tolerances), *output_drift.past_tolerance(drifts, tolerances)]
-    problems += answers.unjudged(pairs)
     if not pairs:
         words = "the two sides have no comparable result in common"
         theirs, ours = [host for run in base for host in run.hosts], [*candidate.hosts]
@@ -79,8 +78,9 @@ def compare(
         environment=environment,
         causes=causes.evidence(verdicts, pairs, order[order < len(pairs)], base, candidate.id),
         output_drift=drifts,
-        not_judged=tuple(
-            gating.not_judged(given, candidate, [item for item in found if type(item) is Subject])
+        not_judged=(
+            *gating.not_judged(given, candidate, [item for item in found if type(item) is Subject]),
+            *answers.not_judged(pairs),
         ),
     )
 

@@ -55,7 +55,7 @@ def past_tolerance(found: Iterable[OutputDrift], tolerances: Tolerances) -> Iter
             limit = rules[-1].tolerance or (limit if rules[-1].judged else None)
         if limit and drift.difference > limit.absolute(1, "ratio"):
             words = (
-                f"its answers differ from the baseline's by {drift.difference:.1%}"
+                f"its {drift.answers} differ from the baseline's by {drift.difference:.1%}"
                 if drift.limit
                 else f"its output differs from the baseline's by {drift.difference:.2g}"
             )

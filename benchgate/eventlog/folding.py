@@ -14,6 +14,7 @@ from benchgate.eventlog import outputs
 from benchgate.eventlog.audit import LARGEST, Audit
 from benchgate.model import STATUSES, HostRecord, HostState, Result, ResultStatus
 from benchgate_runner.protocol import (
+    ANSWER_LISTS,
     DISTURBED,
     LOADED,
     TAILS,
@@ -231,8 +232,9 @@ def _detail(launches: Sequence[Measured]) -> dict[str, Any]:
         detail["sm_mhz"] = statistics.median(clocks)
     if prints := _distinct(launches, "fingerprints"):
         detail["fingerprints"] = prints[:MAX_FINGERPRINTS]
-    if answers := _distinct(launches, "answers"):
-        detail["answers"] = answers[:MAX_ANSWER_SETS]
+    for name in ANSWER_LISTS:
+        if answers := _distinct(launches, name):
+            detail[name] = answers[:MAX_ANSWER_SETS]
     if throttled := sorted({str(reason) for reason in _distinct(launches, "throttled")}):
         detail["throttled"] = throttled
     return detail

@@ -168,6 +168,12 @@ class OutputDrift(Subject):
     reference_moved: bool
     # Of a server's answers, which no reference checks: past this they fail, unless a tolerance names them.
     limit: float | None = None
+    # Then it is in how tokens are drawn at a temperature, and its scatter is a standard error.
+    sampled: bool = False
+
+    @property
+    def answers(self) -> str:
+        return "sampled answers" if self.sampled else "answers"
 
 
 @dataclass(frozen=True, kw_only=True)

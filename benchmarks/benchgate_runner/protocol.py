@@ -64,6 +64,10 @@ CLIENT_TIMER = "client"
 RATE_TRIALS = 16
 # The answers that a comparison checks are this long. Raise the version of `serving` with it.
 ANSWER_TOKENS = 12
+# How many tokens are listed in each place of such an answer: the most that every server gives.
+LIKELIEST = 5
+# The lists in a server's `detail` that hold its greedy and its sampled answers. Every launch adds to them.
+ANSWER_LISTS = ("answers", "sampled")
 # The condition of a result whose launches were all disturbed by other programs. It is evidence of nothing.
 DISTURBED = "disturbed"
 

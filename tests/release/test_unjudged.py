@@ -37,6 +37,32 @@ def test_without_a_valid_result_the_headline_says_that_it_was_not_compared(scrip
         assert "Not compared, for lack of a valid baseline: 1 result." in tables.headline(status)
 
 
+def answering(text):
+    return {"answers": [[{"text": text, "steps": []}]]}
+
+
+@pytest.mark.parametrize("broken", range(3))
+def test_wrong_answers_in_any_job_of_a_case_block(scripted, broken):
+    def is_ours(stack):
+        return stack != "baseline"
+
+    def number():
+        return sum(is_ours(stack) for _, stack, _, _ in fleet.jobs) - 1
+
+    fleet = scripted(hosts=1, gpus=1)
+    # The first job seems slow, so two more take its place.
+    fleet.script = lambda host, device, stack, case: 1000 * (is_ours(stack) and number() == 0)
+    fleet.detail = lambda host, device, stack, case: answering(str(is_ours(stack) and number() == broken))
+    findings = fleet.run().evidence.findings
+    assert (number(), {(one.kind, one.blocks) for one in findings}) == (2, {("output_drift", True)})
+
+
+def test_approvers_are_told_of_answers_that_were_not_compared(scripted):
+    fleet = scripted(hosts=1, gpus=1)
+    fleet.detail = lambda host, device, stack, case: {} if stack == "baseline" else answering("Paris")
+    assert "its answers were not compared" in report.render(fleet.run(), "markdown")
+
+
 def test_the_headline_counts_what_was_not_measured(scripted):
     fleet = scripted(coverage=2)
     fleet.script, fleet.trouble = when("unsupported", case="shift"), lambda host, _: host == "h2" and "lost"

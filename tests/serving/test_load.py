@@ -222,11 +222,14 @@ def test_a_queue_is_no_part_of_a_batch():
     assert done.largest_batch == 2
 
 
-def test_the_load_may_be_sampled_but_the_answers_that_are_checked_are_not():
-    with running() as server:
-        measured(server, requests=2, temperature=0.7, top_p=0.9)
-        sampling = [request["sampling"] for request in served(server)]
-    assert sampling == [[0, None]] + [[0.7, 0.9]] * 3 + [[0, None]] * 2 * answers.COUNT
+@pytest.mark.parametrize(("fault", "count"), [("", 128), ("no_logprobs", 0)])
+def test_a_sampled_load_has_both_greedy_and_sampled_answers_checked(fault, count):
+    with running("--fault", fault, "--ttft-ms", "0", "--tpot-ms", "0") as server:
+        _, found = measured(server, requests=2, temperature=0.7, top_p=0.9)
+        sent = [request["sampling"] for request in served(server)]
+    greedy, sampled = [[0, None]], [[0.7, 0.9]]
+    assert sent == greedy + sampled * 3 + greedy * 2 * answers.COUNT + sampled * count
+    assert found.detail["sampled"] == [["0" * 32] * count]
 
 
 def test_a_server_that_refuses_a_salt_still_gives_log_probabilities():

@@ -30,7 +30,7 @@ def weights(tmp_path_factory):
 
 
 def suite_for(folder, model, **load):
-    server = {"args": ["--threads", "1", "--ctx-size", "1024"]}
+    server = {"args": ["--threads", "1", "--ctx-size", "1024", "--parallel", "2"]}
     axes = {"provider": "llama.cpp", "model": str(model), "concurrency": 2, "input_tokens": 16, **load}
     return write_suite(folder, {"server": server, "set": axes}, tolerances=LENIENT)
 
@@ -53,6 +53,18 @@ def test_a_night_passes_and_damaged_weights_are_caught_by_their_answers(tmp_path
     short, long, *_ = row["detail"]["answers"][0]
     assert ("Paris" in short["text"], long["recalled"]) == (True, True)
     assert not processes_with(model)
+
+
+def test_a_server_that_no_longer_samples_and_has_less_context_fails_for_both(tmp_path, weights):
+    server = {"args": ["--threads", "1", "--parallel", "2"]}
+    load = {"concurrency": 2, "input_tokens": 16, "output_tokens": 2, "requests": 2, "temperature": 0.7}
+    axes = {"provider": "llama.cpp", "model": str(weights / "good.gguf"), **load}
+    suite = write_suite(tmp_path, {"server": server, "set": axes})
+    sides = "LLAMA_ARG_CTX_SIZE=1024", "LLAMA_ARG_CTX_SIZE=512 LLAMA_ARG_TOP_K=1"
+    done = benchgate("ab", *sides, suite, "--looks", 1, "--json")
+    [drift], [room] = done.json["output_drift"], [c for c in done.json["cases"] if c["metric"] == "kv_cache"]
+    assert (done.code, drift["sampled"], drift["difference"] > 0.5) == (1, True, True)
+    assert (room["verdict"], room["value"]) == ("regressed", 256)
 
 
 def test_a_server_that_is_killed_in_mid_load_gives_an_error_with_its_log_and_leaves_no_process(

@@ -9,47 +9,16 @@ from hypothesis import strategies as st
 from benchgate.analysis import answers
 from benchgate.analysis.comparison import compare
 from benchgate.experiments import repeats
-from benchgate.model import HostRecord, Result, Run
 from benchgate.model.tolerances import DEFAULT, from_flags
 from benchgate.model.verdicts import Round
 from benchgate.report.views.comparison import as_page
 from benchgate.report.views.page import document
 from tests.support.cli import benchgate
 from tests.support.release import Project
+from tests.support.served import USUAL, answered, run_of
 from tests.support.serving import LENIENT, running, started, write_suite
 
 SERVING = from_flags(DEFAULT, ["5%"], ["20%"])
-USUAL = {"time": 400e3, "ttft": 30e3, "tpot": 3e3, "itl": 3e3, "output_throughput": 320}
-
-
-def answered(first=None, *, prompts=8, steps=True):
-    """One launch's answers. `first` replaces the first step of so many prompts."""
-    usual = [["a", {"a": 0.46, "b": 0.44}]] + [["c", {"c": 0.9, "d": 0.05}]] * 11
-    each = [[first, *usual[1:]] if first and at < prompts else usual for at in range(8)]
-    return [{"text": "".join(token for token, _ in own), "steps": own * steps} for own in each]
-
-
-def run_of(name, launches=None, spread=0.002, **factors):
-    results = tuple(
-        Result(
-            benchmark="serving",
-            case=f"serving[concurrency={streams},model=<m>]",
-            metric=metric,
-            unit="tokens/s" if "throughput" in metric else "us",
-            better="higher" if "throughput" in metric else "lower",
-            timer="client",
-            host="h",
-            launches=tuple(
-                value * streams * factors.get(metric, 1) * (1 + side * spread) for side in (-1, 1)
-            ),
-            detail={"answers": launches or [answered()]},
-        )
-        for streams in (2, 16)
-        for metric, value in USUAL.items()
-    )
-    return Run(id=name, hosts={"h": HostRecord()}, results=results)
-
-
 WRONG, TIPPED = ["z", {"z": 0.3, "y": 0.01}], ["b", {"b": 0.455, "a": 0.445}]
 
 
@@ -103,7 +72,18 @@ STEADY_CACHE = [
     "theirs", [[answered(), answered(WRONG)], [answered(), answered(WRONG), *STEADY_CACHE], [[{"text": 3}]]]
 )
 def test_answers_that_cannot_be_judged_say_so(theirs):
-    assert "not_judged" in [problem.code for problem in compare([run_of("a", theirs)], run_of("b")).problems]
+    found = compare([run_of("a", theirs)], run_of("b"))
+    assert {one.metric for one in found.not_judged} == {"output_drift"}
+    assert "output_drift was not judged" in document(as_page(found))
+
+
+@pytest.mark.parametrize(("metrics", "told"), [(["peak_memory"], True), (["peak_memory", "kv_cache"], False)])
+def test_memory_that_a_cache_may_hide_is_said_not_to_be_judged(metrics, told):
+    def side(name):
+        run = run_of(name)
+        return replace(run, results=tuple(replace(run.results[0], metric=metric) for metric in metrics))
+
+    assert [one.metric for one in compare([side("a")], side("b")).not_judged] == ["kv_cache"] * told
 
 
 @pytest.mark.parametrize("starts", [1, 3])
@@ -111,7 +91,7 @@ def test_texts_have_their_own_limit_if_either_side_lacks_log_probabilities(start
     theirs = [answered(["a", {"a": 0.46 + at / 1e4, "b": 0.44}]) for at in range(starts)]
     found = compare([run_of("a", theirs)], run_of("b", [answered(TIPPED, prompts=2, steps=False)]))
     assert found.verdict == "pass"
-    assert any("only the baseline gives log-probabilities" in problem.text for problem in found.problems)
+    assert any("only the baseline gives log-probabilities" in problem.text for problem in found.not_judged)
 
 
 STEPS = st.lists(

@@ -16,7 +16,7 @@ def download():
 
 
 def convert(folder, file, change=lambda name, tensor: tensor):
-    """To fp16. `change` may damage the weights."""
+    """To Q8_0, which a CPU runs several times as fast as fp16. `change` may damage the weights."""
     config, tokenizer = (
         json.loads((folder / f"{name}.json").read_text()) for name in ("config", "tokenizer")
     )
@@ -50,8 +50,9 @@ def convert(folder, file, change=lambda name, tensor: tensor):
         # llama.cpp rotates neighbouring elements of a head, and Transformers its two halves.
         if count := heads if "q_proj" in name else kv_heads if "k_proj" in name else 0:
             tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-        values = tensor.half() if tensor.ndim == 2 else tensor.float()
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), values.numpy())
+        kind = gguf.GGMLQuantizationType["Q8_0" if tensor.ndim == 2 else "F32"]
+        values = gguf.quantize(tensor.float().numpy(), kind)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), values, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -19,6 +19,7 @@ class ScriptedFleet:
     """`script(host, device, stack, case)` gives a launch's time or status, or None for 100 µs.
 
     `trouble(host, stack)` gives `lost`, `failed`, `fault` or nothing for a job, and `versions` its versions.
+    `detail` is asked like `script`, for a launch's detail.
     `uuids(host, stack)` gives the GPUs that a job sees, in their order. `models` gives their model by host.
     """
 
@@ -28,6 +29,7 @@ class ScriptedFleet:
         self.versions = self.system = lambda *_: {}
         # Further metrics of a launch, given its time.
         self.metrics = lambda _: ()
+        self.detail = lambda *_: {}
         self.uuids = lambda host, _: [f"{host}-{n}" for n in range(gpus)]
         self.jobs, self.attempts, self.models = [], 0, {}
         self.project = Project(folder, hosts=(), **fields)
@@ -97,9 +99,8 @@ class ScriptedFleet:
                 )
                 return
             metric = Metric("time", "us", "lower", answer * self.random.gauss(1, 0.002))
-            yield Measured(
-                position, device, launch, "ok", metrics=(metric, *self.metrics(answer)), timer="cupti"
-            )
+            metrics, detail = (metric, *self.metrics(answer)), self.detail(*question)
+            yield Measured(position, device, launch, "ok", metrics=metrics, timer="cupti", detail=detail)
 
 
 def when(answer, **conditions):

@@ -98,8 +98,9 @@ def _remarks(suite: SuiteComparison, untied: Collection[str]) -> Iterator[Remark
         elif kind:
             yield remark(kind, cases, cases[0].reason or "not in the baseline")
     for drifts in grouped(suite.comparison.output_drift, alike).values():
-        most = max(drift.difference for drift in drifts)
-        size = f"its answers, by {most:.1%}" if drifts[0].limit else f"by {most:.2g} of the output's size"
+        worst = max(drifts, key=lambda drift: drift.difference)
+        most = worst.difference
+        size = f"its {worst.answers}, by {most:.1%}" if worst.limit else f"by {most:.2g} of the output's size"
         yield remark("drift", drifts, size)
     yield from (
         remark("not judged", [one], f"{one.metric}: {one.text}") for one in suite.comparison.not_judged

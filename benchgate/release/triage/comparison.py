@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
+from benchgate.analysis import answers
 from benchgate.analysis.comparison import compare
 from benchgate.analysis.gating import gated
 from benchgate.analysis.limits import breaches
@@ -100,6 +101,7 @@ def _pairing(
     for slot in again[0].keys() & again[1].keys():
         if again[0][slot][0].status == again[1][slot][0].status == "ok":
             candidate[slot], base[slot] = again[0][slot], again[1][slot]
+    candidate, base = _with_all_answers(candidate, ours), _with_all_answers(base, theirs)
     # Where the baseline fails now, its last valid result is the one that was signed.
     for slot, results in grouped(inherited or (), _slot).items():
         if slot not in base or base[slot][0].status != "ok":
@@ -134,6 +136,25 @@ def _pooled(attempts: Iterable[Attempt]) -> dict[object, list[Result]]:
         ]
         pooled[slot] = joined or [next((r for r in results if r.status in FAILURES), results[-1])]
     return pooled
+
+
+def _with_all_answers(
+    pooled: dict[object, list[Result]], attempts: Iterable[Attempt]
+) -> dict[object, list[Result]]:
+    """A server's broken start may be in any job, also in one whose timing no longer counts."""
+    served = grouped((r for each in attempts for r in each.results if "answers" in r.detail), _series)
+    return (
+        {
+            slot: [answers.with_those_of(served.get(_series(result), ()), result) for result in own]
+            for slot, own in pooled.items()
+        }
+        if served
+        else pooled
+    )
+
+
+def _series(result: Result) -> object:
+    return result.device, result.key
 
 
 def regressions(suite: SuiteComparison) -> Iterator[Observation]:

@@ -43,7 +43,7 @@ def drift_table(drifts: Sequence[OutputDrift]) -> Table:
             str(one.location),
             f"{one.difference:.2g}",
             f"{one.scatter:.2g}",
-            "Its answers differ: these are chances of another token."
+            f"Its {one.answers} differ: these are chances of another token."
             if one.limit
             else note * one.reference_moved,
         ]

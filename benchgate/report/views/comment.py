@@ -9,6 +9,7 @@ from benchgate.forges.check import Message
 from benchgate.git import WORKING_TREE, short
 from benchgate.grouping import grouped
 from benchgate.model import Problem, Subject
+from benchgate.model.tolerances import OUTPUT_DRIFT
 from benchgate.model.units import is_time
 from benchgate.model.verdicts import CaseVerdict, Comparison, EnvironmentChange, OutputDrift, Verdict
 from benchgate.report.views import causes, comparison
@@ -95,8 +96,8 @@ class Review:
             yield f"**{label}:** {escaped(str(problem), _PROBLEM_CHARACTERS)}"
         if (more := len(self._problems) - _LISTED) > 0:
             yield f"The job's log has {text.count(more, 'more problem')}."
-        uncompared = self.verdict.comparison.problems if self.verdict.comparison else ()
-        if answers := [str(problem) for problem in uncompared if problem.code == "not_judged"]:
+        uncompared = self.verdict.comparison.not_judged if self.verdict.comparison else ()
+        if answers := [str(problem) for problem in uncompared if problem.metric == OUTPUT_DRIFT]:
             yield f"**Note:** {escaped(text.some(answers, 1), _PROBLEM_CHARACTERS)}"
         if self.changed_suites:
             yield (
@@ -190,8 +191,9 @@ class _Figures:
 
     def _answers(self, drifts: Sequence[OutputDrift]) -> str:
         worst = max(drifts, key=lambda drift: drift.difference)
+        does = "samples" if worst.sampled else "answers"
         return (
-            f"the server answers otherwise than before{self._where(drifts)}. The chance of another token is "
+            f"the server {does} otherwise than before{self._where(drifts)}. The chance of another token is "
             f"up to {worst.difference:.1%}, and between repeats {worst.scatter:.1%}. "
             "No reference checks them."
         )

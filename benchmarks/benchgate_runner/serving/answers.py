@@ -12,7 +12,7 @@ from typing import Any
 
 from benchgate_runner.endpoint import Endpoint
 from benchgate_runner.errors import Incorrect, Unmeasurable
-from benchgate_runner.protocol import ANSWER_TOKENS
+from benchgate_runner.protocol import ANSWER_TOKENS, LIKELIEST
 from benchgate_runner.serving import load, prompts
 from benchgate_runner.serving.api import Answer, Api
 
@@ -27,8 +27,6 @@ SHORT_PROMPTS = (
 _PASSWORDS = ("violin rocket", "pepper monkey", "silver garden", "castle window")
 _QUESTION = "\n\nThe secret password is"
 COUNT = len(SHORT_PROMPTS) + len(_PASSWORDS)
-# The most that every server gives.
-LIKELIEST = 5
 
 # vLLM shares a prefix only between requests with the same salt, and llama.cpp has a switch. A strict server
 # refuses those that it does not know, as it may log-probabilities.
@@ -98,12 +96,16 @@ def ask(endpoint: Endpoint, api: Api, streams: int, asked: Prompts, output_token
     return [own for at, own in enumerate(sets) if own not in sets[:at]]
 
 
-def _sets(done: load.Load, asked: Prompts, *, again: bool) -> list[list[dict[str, Any]]]:
-    """The last answer to each prompt, and the one that is least like it."""
+def require_answers(done: load.Load) -> None:
     try:
         done.require_answers()
     except Unmeasurable as error:
         raise Unmeasurable(f"in the check of its answers, {error}") from None
+
+
+def _sets(done: load.Load, asked: Prompts, *, again: bool) -> list[list[dict[str, Any]]]:
+    """The last answer to each prompt, and the one that is least like it."""
+    require_answers(done)
     copies = [
         [_kept(one, password) | {"form": asked.form, "again": again} for one in done.answers[at::COUNT]]
         for at, password in enumerate(asked.passwords)
@@ -124,12 +126,12 @@ def _least_like_the_last(copies: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _kept(answer: Answer, password: str) -> dict[str, Any]:
-    steps = [[token, {name: _chance(value) for name, value in own.items()}] for token, own in answer.steps]
+    steps = [[token, {name: chance(value) for name, value in own.items()}] for token, own in answer.steps]
     recalled = bool(password) and password in answer.text.lower()
     return {"text": answer.text, "steps": steps if all(own for _, own in steps) else [], "recalled": recalled}
 
 
-def _chance(logprob: object) -> float:
+def chance(logprob: object) -> float:
     if not isinstance(logprob, (int, float)) or not logprob < 1e-3:
         raise Incorrect(f"a token's log-probability is {logprob}")
     return round(math.exp(logprob), 4)

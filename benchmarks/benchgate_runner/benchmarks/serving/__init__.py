@@ -20,7 +20,7 @@ from benchgate_runner.errors import Unmeasurable
 from benchgate_runner.inputs import Inputs
 from benchgate_runner.loop import Loop
 from benchgate_runner.protocol import CLIENT_TIMER, Metric
-from benchgate_runner.serving import answers, load, rate_search
+from benchgate_runner.serving import answers, load, rate_search, sampling
 from benchgate_runner.serving import prompts as prompting
 from benchgate_runner.serving.api import Api, Kind, Request
 from benchgate_runner.serving.load import Load, Traffic
@@ -124,8 +124,8 @@ def serving(
         longest = input_tokens
     bounds = Bounds(max_ttft_ms, max_tpot_ms, max_latency_ms)
     traffic = Traffic(concurrency, 0, burstiness, inputs.seed, math.inf if requests else duration)
-    sampling = replace(speaking, temperature=temperature, top_p=top_p)
-    session = _Session(server, itertools.starmap(sampling.request, source), period, bounds)
+    drawing = replace(speaking, temperature=temperature, top_p=top_p)
+    session = _Session(server, itertools.starmap(drawing.request, source), period, bounds)
 
     def steps() -> list[float]:
         if rate == "max":
@@ -144,9 +144,11 @@ def serving(
         if longest > input_tokens:
             # The server may have no room for several.
             batches.append((1, answers.mixed(longest, "longest")))
-        session.detail["answers"] = [
-            own for batch in batches for own in answers.ask(server, speaking, *batch, output_tokens)
-        ]
+        sets = [own for batch in batches for own in answers.ask(server, speaking, *batch, output_tokens)]
+        session.detail["answers"] = sets
+        if temperature:
+            gives_ranks = any(answer["steps"] for answer in sets[0])
+            session.detail["sampled"] = [sampling.ranks(server, drawing, streams) if gives_ranks else []]
         # A server that writes or reads less must not pass for a faster one. How far a load gets through
         # the user's file depends on its speed, and so would the prompts' mean length.
         judged = {"output_tokens": not speaking.ignore_eos, "input_tokens": bool(requests) or not prompts}
