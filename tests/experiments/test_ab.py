@@ -30,6 +30,7 @@ def nap_suite(folder):
     return folder / "nap.yaml"
 
 
+@pytest.mark.slow
 def test_sides_take_turns_so_that_drift_cancels_and_both_are_measured_again(tmp_path):
     scripted = Scripted(tmp_path, cases=["one"])
     drifting = " ".join(str(100 + n) for n in range(16))
@@ -41,6 +42,7 @@ def test_sides_take_turns_so_that_drift_cancels_and_both_are_measured_again(tmp_
 
 
 @pytest.mark.parametrize(("affordable", "turns"), [(1, "BA"), (3, "BBAAAB")])
+@pytest.mark.slow
 def test_a_further_round_has_no_more_launches_than_the_budget_allows(
     tmp_path, monkeypatch, affordable, turns
 ):

@@ -62,6 +62,7 @@ def test_a_regression_is_confirmed_fails_and_leads_every_view(scripted):
     assert "FAILED by its verdict" in benchgate("show", "latest").out
 
 
+@pytest.mark.slow
 def test_a_failing_command_fails_again_until_its_run_is_named(scripted):
     def run(base):
         return benchgate("run", *scripted.hosts(a={"two": "150"}), "--against", base, "--looks", 1, "--json")

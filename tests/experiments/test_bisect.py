@@ -51,6 +51,7 @@ def test_the_first_slow_image_is_found_in_few_steps(fast, slow):
 
 @settings(max_examples=10)
 @given(st.lists(st.sampled_from([BROKEN, VAGUE, None]), max_size=8), st.integers(0, 8))
+@pytest.mark.slow
 def test_images_without_an_answer_never_hide_the_culprit(middle, good):
     good = min(good, len(middle))
     images = [odd if odd is not None else FAST if n < good else SLOW for n, odd in enumerate(middle)]

@@ -13,6 +13,7 @@ def hook():
         yield server
 
 
+@pytest.mark.slow
 def test_a_row_of_nights_gets_its_verdicts_and_each_finding_is_told_once(scripted, hook):
     for values, verdict, told in ROW:
         done = benchgate("nightly", *scripted.hosts(h=values), "--notify", hook.url, "--json")

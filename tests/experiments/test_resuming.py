@@ -38,6 +38,7 @@ def test_a_killed_run_against_a_baseline_resumes_to_its_verdict(scripted, contro
         assert len(scripted.launches("h", "one")) == 8
 
 
+@pytest.mark.slow
 def test_a_killed_ab_resumes_to_its_verdict(scripted, controllers):
     suite, *hosts = scripted.hosts(h={"HANG_AT": "2"})
     run = kill_at(controllers("one=100", "one=150", suite, *hosts, command="ab"), scripted, 3)
@@ -55,6 +56,7 @@ def test_a_killed_bisection_resumes_to_its_answer(scripted, controllers):
     assert (done.code, done.json["first_slow"]) == (1, "one=150")
 
 
+@pytest.mark.slow
 def test_latest_is_the_last_finished_run_of_the_suite(scripted, controllers, tmp_path):
     assert benchgate("run", *scripted.hosts(h={})).code == 0
     other = tmp_path / "other.yaml"

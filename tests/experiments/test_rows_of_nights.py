@@ -27,6 +27,7 @@ def test_nights_that_could_not_be_judged_do_not_become_the_baseline(nights):
     assert nights.row([150] * 9 + [100]) == "FFFFFFFFFP"
 
 
+@pytest.mark.slow
 def test_a_drift_that_has_failed_stays_failed(nights):
     row = nights.row([100 * 1.002**night for night in range(45)])
     assert "F" in row[:26]

@@ -129,6 +129,7 @@ def failed_checks(output):
     ]
 
 
+@pytest.mark.slow
 def test_a_disk_mounted_noexec_is_named_by_doctor_and_by_the_job(tmp_path):
     hosts, root = write_hosts(tmp_path, {"one": {"workdir": "root"}}), tmp_path / "root"
     output = with_mount("noexec", root, BENCHGATE, "doctor", "--hosts", hosts, "--json")

@@ -211,6 +211,7 @@ def test_a_cut_connection_loses_and_repeats_nothing(tmp_path, sshd, controllers)
     assert_whole(root)
 
 
+@pytest.mark.slow
 def test_a_killed_controllers_run_can_be_resumed(tmp_path, sshd, controllers):
     root = tmp_path / "root"
     hosts = write_hosts(tmp_path, {"far": sshd.host(root)})

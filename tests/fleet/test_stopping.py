@@ -50,6 +50,7 @@ WAYS = pytest.mark.parametrize(("number", "stubborn"), [(signal.SIGINT, False), 
 
 
 @WAYS
+@pytest.mark.slow
 def test_bare_jobs(tmp_path, controllers, sshd, number, stubborn):
     interrupt_one_of_two_runs(tmp_path, controllers, sshd, number, stubborn)
 

@@ -65,6 +65,7 @@ def test_two_virtual_environments_are_compared(tmp_path, sshd):
 
 
 @pytest.mark.ssh
+@pytest.mark.slow
 def test_two_commits_are_compared_as_they_were_at_the_freeze(tmp_path, sshd):
     repo = Repo(tmp_path / "repo")
     repo.commit("Old", {"library.py": "TIME = 100.0"})

@@ -5,6 +5,8 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from benchgate import running
 from benchgate.experiments import engine
 from benchgate.experiments.nightly import begin_night
@@ -31,6 +33,7 @@ def diagnosed(run):
     return {host["host"]: host for host in benchgate("diagnose", run, "--json").json["hosts"]}
 
 
+@pytest.mark.slow
 def test_both_ends_of_a_bad_link_are_named_and_measured_again(tmp_path):
     assert benchgate("run", *files(tmp_path, "pairs"), "--name", "base").code == 0
     gated = benchgate("run", *files(tmp_path, "pairs", b=BAD_END, c=BAD_END), "--against", "base", "--json")
