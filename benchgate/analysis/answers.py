@@ -44,17 +44,29 @@ _LAUNCHES = TypeAdapter(list[Annotated[list[Answer], Field(min_length=1)]])
 
 
 def drifts(pair: Pair) -> Iterator[OutputDrift]:
-    """The greedy and the sampled answers' worst, since one start in several may be the broken one."""
-    theirs, ours = _launches(pair.partners[-1]), _launches(pair.candidate)
-    drift, found = partial(OutputDrift, **pair.candidate.about(), reference_moved=False), []
+    """The worst of the greedy and of the sampled answers, since one start in several may be the broken one.
+
+    Earlier runs of the baseline count past the limit, or a fault could come in steps that each pass.
+    """
+    *earlier, last = pair.partners
+    found = [*_drifts(last, pair.candidate)]
+    found += (drift for old in earlier for drift in _drifts(old, pair.candidate) if _excess(drift) > 1)
+    for own in grouped(found, lambda drift: drift.sampled).values():
+        yield max(own, key=_excess)
+
+
+def _excess(drift: OutputDrift) -> float:
+    return drift.difference / (drift.limit or 1)
+
+
+def _drifts(base: Result, candidate: Result) -> Iterator[OutputDrift]:
+    theirs, ours = _launches(base), _launches(candidate)
+    drift = partial(OutputDrift, **candidate.about(), reference_moved=False)
     for usable, own in _alike(theirs, ours):
         between, within = max(min(distance(old, new) for old in usable) for new in own), _scatter(usable)
         if between > max(_CLEARLY * within, FLOOR):
-            found.append((between, within))
-    if found:
-        between, within = max(found)
-        yield drift(difference=between, scatter=within, limit=_limit(theirs, ours))
-    if gap := sampling.largest_clear_gap(pair.partners[-1], pair.candidate):
+            yield drift(difference=between, scatter=within, limit=_limit(theirs, ours))
+    if gap := sampling.largest_clear_gap(base, candidate):
         yield drift(difference=gap.size, scatter=gap.error, limit=sampling.LIMIT, sampled=True)
 
 
@@ -65,7 +77,7 @@ def not_judged(pairs: Pairs) -> list[Problem]:
     found = {
         (key, why): pair.candidate.with_metric(OUTPUT_DRIFT)
         for (key, _), pair in cases.items()
-        for why in _blind_spots(pair.partners[-1], pair.candidate)
+        for why in min(([*_blind_spots(old, pair.candidate)] for old in reversed(pair.partners)), key=len)
     }
     return [
         Problem(**subject.about(Location("")), code="not_judged", outcome="pass", text=why)
@@ -90,7 +102,7 @@ def with_those_of(others: Sequence[Result], result: Result) -> Result:
     detail = dict(result.detail)
     for name in ANSWER_LISTS:
         if lists := [own for other in others if isinstance(own := other.detail.get(name), list)]:
-            detail[name] = [*{repr(item): item for own in lists for item in own}.values()]
+            detail[name] = [item for own in lists for item in own]
     return replace(result, detail=detail)
 
 

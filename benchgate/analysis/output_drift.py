@@ -20,7 +20,7 @@ Fingerprint = list[list[float]]
 
 
 def drifts(pairs: Pairs) -> Iterator[OutputDrift]:
-    """Against the last run of the baseline, so that an old drift cannot pass for scatter."""
+    """Outputs are held against the last run of the baseline, so an old drift cannot pass for scatter."""
     results = pairs.candidates
     if not any("fingerprints" in detail or "answers" in detail for detail in column(results, "detail")):
         return

@@ -6,21 +6,27 @@ a server gives its probabilities from before or after the temperature, which dif
 
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import combinations
 from typing import Annotated, NamedTuple
 
-from pydantic import Field, TypeAdapter, ValidationError
+import numpy as np
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from benchgate.model import Result
-from benchgate_runner.protocol import LIKELIEST
+from benchgate_runner.protocol import LAST_RANK, STRAY
 
 # A clear gap past this fails. A temperature of 0.7 that is ignored makes one of about 8%.
 LIMIT = 0.05
 # In standard errors. A fleet makes thousands of these comparisons.
 _CLEARLY = 5
-# The ranks of an answer's tokens. Answers with the same ranks are, but for chance, the same text.
-Ranks = Annotated[str, Field(pattern=f"^[0-{LIKELIEST}]+$")]
-_LAUNCHES = TypeAdapter(list[list[Ranks]])
+
+
+class Stories(BaseModel):
+    # A checksum of each story that was asked for plainly.
+    texts: list[int]
+    # The ranks of each other story's tokens. Those with the same ranks are, but for chance, the same text.
+    ranks: list[Annotated[str, Field(pattern=f"^[0-{STRAY}]+$")]]
 
 
 class Gap(NamedTuple):
@@ -30,61 +36,92 @@ class Gap(NamedTuple):
     error: float
 
 
+_LAUNCHES = TypeAdapter(list[Stories])
+
+
 def largest_clear_gap(base: Result, candidate: Result) -> Gap | None:
-    gaps = _gaps(_launches(base), _launches(candidate))
-    return max((gap for gap in gaps if gap.size > _CLEARLY * gap.error), default=None)
+    """Of all the candidate's launches together, and of each, since only one may be broken."""
+    theirs, ours = _launches(base), _launches(candidate)
+    if not (theirs and ours):
+        return None
+    # Nothing tells which of the baseline's unlike launches is right, so any will do.
+    usable, gaps = [_joined(theirs)] if _are_alike(theirs) else theirs, []
+    for new in [_joined(ours), *ours] if len(usable) == 1 else ours:
+        gaps.append(min(_clear_gap(old, new) for old in usable))
+    return max(gaps) if max(gaps).size else None
 
 
 def blind_spots(base: Result, candidate: Result) -> Iterator[str]:
     if "sampled" not in base.detail and "sampled" not in candidate.detail:
         return
-    theirs, ours = _joined(_launches(base)), _joined(_launches(candidate))
+    theirs, ours = _launches(base), _launches(candidate)
     if not (theirs and ours):
-        yield "its sampling was not compared, since a side has no sampled answers with log-probabilities"
-    elif not largest_clear_gap(base, candidate) and _least_seen(theirs, ours) > LIMIT:
+        yield "its sampling was not compared, since a side has no sampled answers"
+    elif not all(launch.ranks for launch in (*theirs, *ours)):
+        yield "without log-probabilities for each token, only sampled answers that repeat would be seen"
+    elif not _are_alike(theirs):
+        yield "the baseline's own launches sample differently, so a fault in sampling may go unseen"
+    elif _least_seen(_joined(theirs), _joined(ours)) > LIMIT and not largest_clear_gap(base, candidate):
         yield "it has too few different sampled answers, so a fault in sampling may go unseen"
 
 
-def _gaps(theirs: list[list[str]], ours: list[list[str]]) -> Iterator[Gap]:
-    """Of all the candidate's launches together, and of each, since only one may be broken."""
-    if theirs and ours:
-        for own in (_joined(ours), *ours):
-            yield from _of_ranks(_joined(theirs), own)
-        yield from (min(_of_repeats(old, new) for old in theirs) for new in ours)
-
-
-def _least_seen(theirs: list[str], ours: list[str]) -> float:
-    return _CLEARLY * max(gap.error for gap in _of_ranks(theirs, ours))
-
-
-def _launches(result: Result) -> list[list[str]]:
+def _launches(result: Result) -> list[Stories]:
     """A host wrote them, so they may have any shape."""
     try:
-        return [*filter(None, _LAUNCHES.validate_python(result.detail.get("sampled", [])))]
+        return _LAUNCHES.validate_python(result.detail.get("sampled", []))
     except ValidationError:
         return []
 
 
-def _joined(launches: list[list[str]]) -> list[str]:
-    return [answer for launch in launches for answer in launch]
+def _joined(launches: list[Stories]) -> Stories:
+    texts = [text for launch in launches for text in launch.texts]
+    return Stories(texts=texts, ranks=[ranks for launch in launches for ranks in launch.ranks])
+
+
+def _are_alike(launches: list[Stories]) -> bool:
+    return not any(_clear_gap(*both).size for both in combinations(launches, 2))
+
+
+def _least_seen(old: Stories, new: Stories) -> float:
+    return _CLEARLY * max(gap.error for gap in _of_ranks(old.ranks, new.ranks))
+
+
+def _clear_gap(old: Stories, new: Stories) -> Gap:
+    gaps = []
+    if old.texts and new.texts:
+        gaps.append(_of_repeats(old.texts, new.texts))
+    if old.ranks and new.ranks:
+        gaps += [measure(old.ranks, new.ranks) for measure in (_of_repeats, _of_strays)]
+        gaps += _of_ranks(old.ranks, new.ranks)
+    return max((gap for gap in gaps if gap.size > _CLEARLY * gap.error), default=Gap(0, 0))
 
 
 def _of_ranks(theirs: list[str], ours: list[str]) -> Iterator[Gap]:
     """In the share of tokens that were the likeliest, among the likeliest two, and so on."""
-    for rank in range(LIKELIEST):
-        (old, old_error), (new, new_error) = _share(theirs, str(rank)), _share(ours, str(rank))
+    for (old, old_error), (new, new_error) in zip(_shares(theirs), _shares(ours), strict=True):
         yield Gap(abs(new - old), math.hypot(old_error, new_error))
 
 
-def _share(answers: list[str], rank: str) -> tuple[float, float]:
-    """With its standard error. An answer's tokens depend on each other, so answers are what is counted."""
-    shares = [sum(own <= rank for own in answer) / len(answer) for answer in answers]
-    # A server with a fixed seed repeats itself, and is then no surer than one answer's tosses of a coin.
-    variance = max(statistics.pvariance(shares), statistics.fmean(0.25 / len(answer) for answer in answers))
-    return statistics.fmean(shares), math.sqrt(variance / len({*answers}))
+def _shares(stories: list[str]) -> Iterator[tuple[float, float]]:
+    """With their standard errors. A story's tokens depend on each other, so stories are what is counted."""
+    lengths = np.array([*map(len, stories)])
+    counts = np.array([[story.count(str(rank)) for story in stories] for rank in range(LAST_RANK)])
+    for shares in counts.cumsum(axis=0) / lengths:
+        # A server with a fixed seed repeats itself, and is then no surer than one story's tosses of a coin.
+        variance = max(shares.var(), (0.25 / lengths).mean())
+        yield float(shares.mean()), math.sqrt(variance / len({*stories}))
 
 
-def _of_repeats(theirs: list[str], ours: list[str]) -> Gap:
-    """In the share of answers that are new. One answer moves their number by at most one."""
+def _of_strays(theirs: list[str], ours: list[str]) -> Gap:
+    """In the share of stories that hold a stray token. One is enough to spoil a story."""
+    sides = [[str(STRAY) in story for story in {*own}] for own in (theirs, ours)]
+    (old, new), share = map(statistics.fmean, sides), statistics.fmean(sides[0] + sides[1])
+    # The error of a rare event follows its expected count, which may be far below one in the smaller side.
+    least = 1 / min(map(len, sides))
+    return Gap(abs(new - old), math.sqrt(max(share * (1 - share), least) * sum(1 / len(s) for s in sides)))
+
+
+def _of_repeats(theirs: Sequence[Hashable], ours: Sequence[Hashable]) -> Gap:
+    """In the share of stories that are new. One story moves their number by at most one."""
     count = min(len(theirs), len(ours))
     return Gap(abs(len({*theirs[:count]}) - len({*ours[:count]})) / count, math.sqrt(0.5 / count))

@@ -88,13 +88,14 @@ class Revision:
             digest = next((found[path] for path in paths if path in found), "")
             as_written = paths[0] in found or not digest or self._is_linked(paths[0])
             own[at] = paths[0 if as_written else -1], digest
-            if self.commit and not digest and _is_compiled(origins[at]):
-                if not builds:
+            if not digest and _is_compiled(origins[at]):
+                if builds:
+                    own[at] = paths[0], "built"
+                elif self.commit:
                     raise InputError(
                         f"{paths[0]} is compiled and not in the commit, so every commit would run the same "
                         "copy. Give the suite a `build` that makes it, or keep it outside the repository"
                     )
-                own[at] = paths[0], "built"
         return own
 
     def _is_linked(self, path: str) -> bool:

@@ -151,6 +151,13 @@ def test_so_does_a_script_that_git_ignores(repo, planned, suite):
     assert beside_the_tree([planned({"command": "sh bench", "files": "bench"}, **suite)])
 
 
+@pytest.mark.parametrize("sides", [("git:HEAD", "git:."), ("git:.", "git:HEAD")])
+def test_a_program_that_the_build_makes_gets_none(repo, planned, sides):
+    shutil.copy("/bin/true", repo.folder / "bench")
+    job = planned({"command": "./bench", "files": "bench"}, sides, build="cp /bin/true bench")
+    assert not beside_the_tree([job])
+
+
 def test_a_checkout_on_the_host_may_not_come_before_the_tree(repo, planned, build, tmp_path):
     files = {
         "engine/__init__.py": "print(__file__)",

@@ -57,6 +57,30 @@ def test_wrong_answers_in_any_job_of_a_case_block(scripted, broken):
     assert (number(), {(one.kind, one.blocks) for one in findings}) == (2, {("output_drift", True)})
 
 
+def test_a_baseline_job_that_answered_wrongly_excuses_nothing_once_it_is_measured_again(scripted):
+    def is_first(stack):
+        return sum(stack == other for _, other, _, _ in fleet.jobs) == 1
+
+    fleet = scripted(hosts=1, gpus=1)
+    fleet.script = lambda host, device, stack, case: 1000 * (stack != "baseline" and is_first(stack))
+    fleet.detail = lambda host, device, stack, case: answering(str(stack != "baseline" or is_first(stack)))
+    assert {(one.kind, one.blocks) for one in fleet.run().evidence.findings} == {("output_drift", True)}
+
+
+def test_another_bug_bash_does_not_clear_wrong_answers(scripted):
+    def is_broken(host, device, stack, case):
+        return (host, case) == ("h0", "scale") and stack != "baseline"
+
+    fleet = scripted(hosts=3, gpus=1)
+    # The host is blamed for its slowness, so the case is swept again.
+    fleet.script = lambda *launch: 150 * is_broken(*launch)
+    fleet.detail = lambda *launch: answering(str(is_broken(*launch)))
+    fleet.run()
+    fleet.script, fleet.detail = lambda *_: None, lambda *_: answering("False")
+    fleet.run("bug_bash")
+    assert [one.kind for one in fleet.run().evidence.findings if one.blocks] == ["output_drift"]
+
+
 def test_approvers_are_told_of_answers_that_were_not_compared(scripted):
     fleet = scripted(hosts=1, gpus=1)
     fleet.detail = lambda host, device, stack, case: {} if stack == "baseline" else answering("Paris")

@@ -228,8 +228,9 @@ def test_a_sampled_load_has_both_greedy_and_sampled_answers_checked(fault, count
         _, found = measured(server, requests=2, temperature=0.7, top_p=0.9)
         sent = [request["sampling"] for request in served(server)]
     greedy, sampled = [[0, None]], [[0.7, 0.9]]
-    assert sent == greedy + sampled * 3 + greedy * 2 * answers.COUNT + sampled * count
-    assert found.detail["sampled"] == [["0" * 32] * count]
+    assert sent == greedy + sampled * 3 + greedy * 2 * answers.COUNT + sampled * (64 + count)
+    [stories] = found.detail["sampled"]
+    assert (stories["ranks"], len(stories["texts"])) == (["0" * 6] * count, 64)
 
 
 def test_a_server_that_refuses_a_salt_still_gives_log_probabilities():

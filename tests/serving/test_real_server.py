@@ -57,7 +57,7 @@ def test_a_night_passes_and_damaged_weights_are_caught_by_their_answers(tmp_path
 
 def test_a_server_that_no_longer_samples_and_has_less_context_fails_for_both(tmp_path, weights):
     server = {"args": ["--threads", "1", "--parallel", "2"]}
-    load = {"concurrency": 2, "input_tokens": 16, "output_tokens": 2, "requests": 2, "temperature": 0.7}
+    load = {"concurrency": 2, "input_tokens": 16, "output_tokens": 8, "requests": 2, "temperature": 0.7}
     axes = {"provider": "llama.cpp", "model": str(weights / "good.gguf"), **load}
     suite = write_suite(tmp_path, {"server": server, "set": axes})
     sides = "LLAMA_ARG_CTX_SIZE=1024", "LLAMA_ARG_CTX_SIZE=512 LLAMA_ARG_TOP_K=1"

@@ -128,7 +128,8 @@ class Server:
             if options.fault == "holds_back":
                 choice["token_ids"] = None
             if body.get("logprobs") and not is_chat:
-                likeliest = {token: math.log(0.7), " other": math.log(0.2)}
+                rest = dict.fromkeys("xyz", -20)
+                likeliest = {token: math.log(0.7), " other": math.log(0.2), **rest}
                 choice["logprobs"] = {"tokens": [token], "top_logprobs": [likeliest]}
             data = chunk(
                 kind | {"choices": [choice | {"finish_reason": "length" if number == tokens - 1 else None}]}

@@ -101,7 +101,8 @@ def _pairing(
     for slot in again[0].keys() & again[1].keys():
         if again[0][slot][0].status == again[1][slot][0].status == "ok":
             candidate[slot], base[slot] = again[0][slot], again[1][slot]
-    candidate, base = _with_all_answers(candidate, ours), _with_all_answers(base, theirs)
+    # Not the baseline's, where each further job that went wrong would excuse the same answers.
+    candidate = _with_all_answers(candidate, attempts)
     # Where the baseline fails now, its last valid result is the one that was signed.
     for slot, results in grouped(inherited or (), _slot).items():
         if slot not in base or base[slot][0].status != "ok":
@@ -143,14 +144,10 @@ def _with_all_answers(
 ) -> dict[object, list[Result]]:
     """A server's broken start may be in any job, also in one whose timing no longer counts."""
     served = grouped((r for each in attempts for r in each.results if "answers" in r.detail), _series)
-    return (
-        {
-            slot: [answers.with_those_of(served.get(_series(result), ()), result) for result in own]
-            for slot, own in pooled.items()
-        }
-        if served
-        else pooled
-    )
+    return {
+        slot: [answers.with_those_of(served[key], r) if (key := _series(r)) in served else r for r in own]
+        for slot, own in pooled.items()
+    }
 
 
 def _series(result: Result) -> object:

@@ -36,21 +36,26 @@ def search_table(found: Sequence[Cause], *, regressed: bool) -> Table:
 
 
 def drift_table(drifts: Sequence[OutputDrift]) -> Table:
-    note = "Its reference moved too, so the inputs may differ."
     rows = [
         [
             f"{one.case} {one.provider}",
             str(one.location),
             f"{one.difference:.2g}",
             f"{one.scatter:.2g}",
-            f"Its {one.answers} differ: these are chances of another token."
-            if one.limit
-            else note * one.reference_moved,
+            _drift_note(one),
         ]
         for one in drifts
     ]
     columns = ["Case", "Where", "Between the sides", "Within a side", "Note"]
     return Table(f"Outputs that drifted ({len(rows):,})", columns, rows, figures=columns[2:4])
+
+
+def _drift_note(drift: OutputDrift) -> str:
+    if drift.sampled:
+        return "It samples otherwise: these are a change in a share, and its standard error."
+    if drift.limit:
+        return "Its answers differ: these are chances of another token."
+    return "Its reference moved too, so the inputs may differ." * drift.reference_moved
 
 
 def trace_notes(found: Sequence[Cause]) -> list[str]:

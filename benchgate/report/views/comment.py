@@ -174,8 +174,13 @@ class _Figures:
             else:
                 largest = self._sentence(max(cases, key=lambda case: abs(case.change_pct or 0)))
                 yield topic, f"no change that counts in {len(cases):,} results. The largest is {largest}."
-        for served, drifts in grouped(self.found.output_drift, lambda drift: bool(drift.limit)).items():
-            yield ("Answers", self._answers(drifts)) if served else ("Outputs", self._outputs(drifts))
+        for drifts in grouped(self.found.output_drift, lambda one: (bool(one.limit), one.sampled)).values():
+            if drifts[0].sampled:
+                yield "Sampling", self._sampling(drifts)
+            elif drifts[0].limit:
+                yield "Answers", self._answers(drifts)
+            else:
+                yield "Outputs", self._outputs(drifts)
         if changes := _software(self.found):
             yield "Software", f"{text.some(map(str, changes), _NAMED_CHANGES - 1)}."
         if noisy := [case for case in self.cases if case.blocks and _is_noisy(case)]:
@@ -191,11 +196,16 @@ class _Figures:
 
     def _answers(self, drifts: Sequence[OutputDrift]) -> str:
         worst = max(drifts, key=lambda drift: drift.difference)
-        does = "samples" if worst.sampled else "answers"
         return (
-            f"the server {does} otherwise than before{self._where(drifts)}. The chance of another token is "
+            f"the server answers otherwise than before{self._where(drifts)}. The chance of another token is "
             f"up to {worst.difference:.1%}, and between repeats {worst.scatter:.1%}. "
             "No reference checks them."
+        )
+
+    def _sampling(self, drifts: Sequence[OutputDrift]) -> str:
+        return (
+            f"the server draws its tokens otherwise than before{self._where(drifts)}. A share of its sampled "
+            f"tokens or answers has moved by up to {max(drift.difference for drift in drifts):.1%}."
         )
 
     def _outputs(self, drifts: Sequence[OutputDrift]) -> str:

@@ -99,8 +99,8 @@ def ask(endpoint: Endpoint, api: Api, streams: int, asked: Prompts, output_token
 def require_answers(done: load.Load) -> None:
     try:
         done.require_answers()
-    except Unmeasurable as error:
-        raise Unmeasurable(f"in the check of its answers, {error}") from None
+    except (Incorrect, Unmeasurable) as error:
+        raise type(error)(f"in the check of its answers, {error}") from None
 
 
 def _sets(done: load.Load, asked: Prompts, *, again: bool) -> list[list[dict[str, Any]]]:
@@ -128,7 +128,7 @@ def _least_like_the_last(copies: list[dict[str, Any]]) -> dict[str, Any]:
 def _kept(answer: Answer, password: str) -> dict[str, Any]:
     steps = [[token, {name: chance(value) for name, value in own.items()}] for token, own in answer.steps]
     recalled = bool(password) and password in answer.text.lower()
-    return {"text": answer.text, "steps": steps if all(own for _, own in steps) else [], "recalled": recalled}
+    return {"text": answer.text, "steps": steps if answer.has_all_steps else [], "recalled": recalled}
 
 
 def chance(logprob: object) -> float:

@@ -77,6 +77,11 @@ class Answer:
     steps: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
 
     @property
+    def has_all_steps(self) -> bool:
+        """llama.cpp gives none for a token that its draft model guessed. An end mark may lack one too."""
+        return len(self.steps) >= max(self.tokens - 1, 1) and all(listed for _, listed in self.steps)
+
+    @property
     def ttft(self) -> float:
         return self.arrivals[0] if self.arrivals else self.latency
 
@@ -147,6 +152,8 @@ def _take_choice(answer: Answer, choice: dict[str, Any], seconds: float) -> None
     # llama.cpp gives the chat API's form for completions too.
     for step in logprobs.get("content") or ():
         likeliest = {one["token"]: one["logprob"] for one in reversed(step.get("top_logprobs") or ())}
+        if likeliest and "logprob" in step:
+            likeliest.setdefault(step["token"], step["logprob"])
         answer.steps.append((step["token"], likeliest))
     if logprobs.get("top_logprobs"):
         steps = [*zip(logprobs["tokens"], map(dict, logprobs["top_logprobs"]), strict=True)]

@@ -2,32 +2,51 @@
 
 from __future__ import annotations
 
+import math
+import zlib
 from typing import Any
 
 from benchgate_runner.endpoint import Endpoint
-from benchgate_runner.protocol import LIKELIEST
+from benchgate_runner.protocol import LAST_RANK, LIKELIEST, STRAY
 from benchgate_runner.serving import answers, load
-from benchgate_runner.serving.api import Api
+from benchgate_runner.serving.api import Answer, Api
 
 # It leaves a model much choice, through either API. Raise the benchmark's version with any change to it.
 PROMPT = "Write a strange story about anything you like, with no title.\n\nOnce upon a time,"
-COUNT, TOKENS = 128, 32
+PLAIN, RANKED, TOKENS = 64, 128, 32
 _MOST_KEPT = 256
-# A slow server gives fewer answers, and the verdict says if they are too few.
-_LONGEST_S = 60
+# A slow server gives fewer stories, and the verdict says if they are too few.
+_STORIES_A_SECOND = 2
+# A token is stray if the likeliest one is a million times as likely.
+_STRAY_LOG_RATIO = math.log(1e6)
 
 
-def ranks(endpoint: Endpoint, api: Api, streams: int) -> list[str]:
-    """For each answer, a digit for each token: how many of the listed ones were likelier."""
-    requests = [api.request(PROMPT, TOKENS, LIKELIEST)] * max(COUNT, streams)
-    done = load.send(endpoint, requests, load.Traffic(streams, duration_s=_LONGEST_S))
-    answers.require_answers(done)
-    found = ["".join(str(_rank(*step)) for step in one.steps if step[1]) for one in done.answers]
-    return [*filter(None, found[:: 1 + (len(found) - 1) // _MOST_KEPT])]
+def stories(endpoint: Endpoint, api: Api, streams: int, tokens: int, *, ranked: bool) -> dict[str, list[Any]]:
+    """Some are asked for plainly, since a request for log-probabilities may take another sampler."""
+
+    def written(count: int, logprobs: int) -> list[Answer]:
+        requests = [api.request(PROMPT, min(TOKENS, tokens), logprobs)] * max(count, streams)
+        done = load.send(endpoint, requests, load.Traffic(streams, duration_s=count / _STORIES_A_SECOND))
+        answers.require_answers(done)
+        return done.answers[:: math.ceil(len(done.answers) / _MOST_KEPT)]
+
+    return {
+        "texts": [zlib.crc32(ascii(story.text).encode()) for story in written(PLAIN, 0)],
+        "ranks": [*filter(None, map(_ranks, written(RANKED, LIKELIEST)))] if ranked else [],
+    }
+
+
+def _ranks(story: Answer) -> str:
+    """A digit for each token: how many others were likelier."""
+    if not story.has_all_steps or max(len(listed) for _, listed in story.steps) < LIKELIEST:
+        return ""
+    return "".join(str(_rank(*step)) for step in story.steps)
 
 
 def _rank(token: str, listed: dict[str, Any]) -> int:
     chances = {name: answers.chance(logprob) for name, logprob in listed.items()}
     if token not in chances:
-        return LIKELIEST
-    return min(sum(other > chances[token] for other in chances.values()), LIKELIEST)
+        return LAST_RANK
+    if max(listed.values()) - listed[token] > _STRAY_LOG_RATIO:
+        return STRAY
+    return min(sum(other > listed[token] for other in listed.values()), LAST_RANK)

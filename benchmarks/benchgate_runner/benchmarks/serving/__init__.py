@@ -147,8 +147,9 @@ def serving(
         sets = [own for batch in batches for own in answers.ask(server, speaking, *batch, output_tokens)]
         session.detail["answers"] = sets
         if temperature:
-            gives_ranks = any(answer["steps"] for answer in sets[0])
-            session.detail["sampled"] = [sampling.ranks(server, drawing, streams) if gives_ranks else []]
+            ranked = any(answer["steps"] for answer in sets[0])
+            stories = sampling.stories(server, drawing, streams, output_tokens, ranked=ranked)
+            session.detail["sampled"] = [stories]
         # A server that writes or reads less must not pass for a faster one. How far a load gets through
         # the user's file depends on its speed, and so would the prompts' mean length.
         judged = {"output_tokens": not speaking.ignore_eos, "input_tokens": bool(requests) or not prompts}
