@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from benchgate.model import Result
 from benchgate_runner.protocol import LAST_RANK, STRAY
 
-# A clear gap past this fails. A temperature of 0.7 that is ignored makes one of about 8%.
+# A clear gap past this fails. A temperature of 0.7 that is ignored makes one of about 9%.
 LIMIT = 0.05
 # In standard errors. A fleet makes thousands of these comparisons.
 _CLEARLY = 5
