@@ -15,9 +15,10 @@ from typing import Annotated
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from benchgate.analysis import sampling
+from benchgate.analysis.gating import not_judged_note
 from benchgate.analysis.pairing import Pair, Pairs
 from benchgate.grouping import grouped
-from benchgate.model import Location, Problem, Result
+from benchgate.model import Problem, Result
 from benchgate.model.tolerances import OUTPUT_DRIFT
 from benchgate.model.verdicts import OutputDrift
 from benchgate_runner.protocol import ANSWER_LISTS, ANSWER_TOKENS
@@ -77,12 +78,19 @@ def not_judged(pairs: Pairs) -> list[Problem]:
     found = {
         (key, why): pair.candidate.with_metric(OUTPUT_DRIFT)
         for (key, _), pair in cases.items()
-        for why in min(([*_blind_spots(old, pair.candidate)] for old in reversed(pair.partners)), key=len)
+        for why in _fewest_blind_spots(pair)
     }
-    return [
-        Problem(**subject.about(Location("")), code="not_judged", outcome="pass", text=why)
-        for (_, why), subject in found.items()
-    ]
+    return [not_judged_note(subject, why) for (_, why), subject in found.items()]
+
+
+def _fewest_blind_spots(pair: Pair) -> list[str]:
+    """Against any run of the baseline, since each of them counts. The last one usually leaves none."""
+    found = []
+    for old in reversed(pair.partners):
+        if not (spots := [*_blind_spots(old, pair.candidate)]):
+            return []
+        found.append(spots)
+    return min(found, key=len)
 
 
 def _blind_spots(base: Result, candidate: Result) -> Iterator[str]:

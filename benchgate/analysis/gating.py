@@ -67,8 +67,8 @@ def not_judged(given: Run, judged: Run, gone: Sequence[Subject]) -> list[Problem
     found = {subject.key: (subject, why) for subject, why in reasons()}
     # A tolerance may have named a tail, however few its samples.
     named = {r.key for r in judged.results if r.gated and r.metric in TAILS and r.metric in lacking(r)}
-    return [
-        Problem(**subject.about(Location("")), code="not_judged", outcome="pass", text=why)
-        for key, (subject, why) in found.items()
-        if key not in named
-    ]
+    return [not_judged_note(subject, why) for key, (subject, why) in found.items() if key not in named]
+
+
+def not_judged_note(subject: Subject, why: str) -> Problem:
+    return Problem(**subject.about(Location("")), code="not_judged", outcome="pass", text=why)

@@ -44,11 +44,11 @@ def largest_clear_gap(base: Result, candidate: Result) -> Gap | None:
     theirs, ours = _launches(base), _launches(candidate)
     if not (theirs and ours):
         return None
+    if _are_alike(theirs):
+        theirs, ours = [_joined(theirs)], [_joined(ours), *ours]
     # Nothing tells which of the baseline's unlike launches is right, so any will do.
-    usable, gaps = [_joined(theirs)] if _are_alike(theirs) else theirs, []
-    for new in [_joined(ours), *ours] if len(usable) == 1 else ours:
-        gaps.append(min(_clear_gap(old, new) for old in usable))
-    return max(gaps) if max(gaps).size else None
+    gap = max(min(_clear_gap(old, new) for old in theirs) for new in ours)
+    return gap if gap.size else None
 
 
 def blind_spots(base: Result, candidate: Result) -> Iterator[str]:

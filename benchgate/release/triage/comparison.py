@@ -144,6 +144,8 @@ def _with_all_answers(
 ) -> dict[object, list[Result]]:
     """A server's broken start may be in any job, also in one whose timing no longer counts."""
     served = grouped((r for each in attempts for r in each.results if "answers" in r.detail), _series)
+    if not served:
+        return pooled
     return {
         slot: [answers.with_those_of(served[key], r) if (key := _series(r)) in served else r for r in own]
         for slot, own in pooled.items()
