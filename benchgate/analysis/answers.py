@@ -6,7 +6,7 @@ two tokens, after which the texts part for good; by their probabilities that is 
 """
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations, takewhile
@@ -14,7 +14,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from benchgate.analysis import sampling
+from benchgate.analysis import sampling, written
 from benchgate.analysis.gating import not_judged_note
 from benchgate.analysis.pairing import Pair, Pairs
 from benchgate.grouping import grouped
@@ -35,6 +35,8 @@ class Answer(BaseModel):
     steps: list[Step]
     # Whether the same request was sent before, so that the server may have had its prompt in the cache.
     again: bool = False
+    # Whether it was asked for without log-probabilities, after the same prompt with them.
+    plain: bool = False
     # Which prompts were asked, where a case has several kinds.
     form: str = ""
     # Whether it holds the words that its prompt asked it to recall.
@@ -44,31 +46,42 @@ class Answer(BaseModel):
 _LAUNCHES = TypeAdapter(list[Annotated[list[Answer], Field(min_length=1)]])
 
 
-def drifts(pair: Pair) -> Iterator[OutputDrift]:
-    """The worst of the greedy and of the sampled answers, since one start in several may be the broken one.
+def drifts(pair: Pair, excess: Callable[[OutputDrift], float]) -> Iterator[OutputDrift]:
+    """The worst of each kind, since one start in several may be the broken one. `excess` is 1 at the limit.
 
     Earlier runs of the baseline count past the limit, or a fault could come in steps that each pass.
     """
     *earlier, last = pair.partners
     found = [*_drifts(last, pair.candidate)]
-    found += (drift for old in earlier for drift in _drifts(old, pair.candidate) if _excess(drift) > 1)
-    for own in grouped(found, lambda drift: drift.sampled).values():
-        yield max(own, key=_excess)
-
-
-def _excess(drift: OutputDrift) -> float:
-    return drift.difference / (drift.limit or 1)
+    found += (drift for old in earlier for drift in _drifts(old, pair.candidate) if excess(drift) > 1)
+    for own in grouped(found, lambda drift: drift.answers).values():
+        yield max(own, key=excess)
 
 
 def _drifts(base: Result, candidate: Result) -> Iterator[OutputDrift]:
-    theirs, ours = _launches(base), _launches(candidate)
+    (theirs, their_plain), (ours, our_plain) = _launches(base), _launches(candidate)
     drift = partial(OutputDrift, **candidate.about(), reference_moved=False)
     for usable, own in _alike(theirs, ours):
         between, within = max(min(distance(old, new) for old in usable) for new in own), _scatter(usable)
         if between > max(_CLEARLY * within, FLOOR):
             yield drift(difference=between, scatter=within, limit=_limit(theirs, ours))
+    # By texts alone a near tie looks large, and what lies within the limit was told above.
+    if (between := _from_nearest(our_plain, [*theirs, *their_plain, *ours])) > TEXT_LIMIT:
+        yield drift(difference=between, scatter=_scatter(their_plain), limit=TEXT_LIMIT)
     if gap := sampling.largest_clear_gap(base, candidate):
         yield drift(difference=gap.size, scatter=gap.error, limit=sampling.LIMIT, sampled=True)
+    if gap := written.largest_clear_gap(base, candidate):
+        yield drift(difference=gap.size, scatter=gap.error, limit=written.LIMIT, of_load=True)
+
+
+def _from_nearest(plain: list[list[Answer]], others: list[list[Answer]]) -> float:
+    """A plain answer may be like any other to its prompt, since those are judged themselves."""
+    found = [0.0]
+    for own in plain:
+        if alike := [old for old in others if (old[0].form, len(old)) == (own[0].form, len(own))]:
+            nearest = (min(_of_answers(old[at], new) for old in alike) for at, new in enumerate(own))
+            found.append(statistics.fmean(nearest))
+    return max(found)
 
 
 def not_judged(pairs: Pairs) -> list[Problem]:
@@ -94,7 +107,7 @@ def _fewest_blind_spots(pair: Pair) -> list[str]:
 
 
 def _blind_spots(base: Result, candidate: Result) -> Iterator[str]:
-    theirs, ours = _launches(base), _launches(candidate)
+    (theirs, _), (ours, _) = _launches(base), _launches(candidate)
     if not (scatters := [_scatter(usable) for usable, _ in _alike(theirs, ours)]):
         yield "its answers were not compared, since a side has none"
     elif _CLEARLY * (within := max(scatters)) > _limit(theirs, ours):
@@ -102,6 +115,9 @@ def _blind_spots(base: Result, candidate: Result) -> Iterator[str]:
     elif _has_steps(theirs) != _has_steps(ours):
         side = "baseline" if _has_steps(theirs) else "candidate"
         yield f"only the {side} gives log-probabilities, so answers were compared by their texts alone"
+    forms = grouped((answer for answers in theirs for answer in answers), lambda answer: answer.form)
+    if not all(any(answer.recalled for answer in own) for own in forms.values()):
+        yield "the baseline recalls no password from its prompts, so a lost context may go unseen"
     yield from sampling.blind_spots(base, candidate)
 
 
@@ -114,12 +130,13 @@ def with_those_of(others: Sequence[Result], result: Result) -> Result:
     return replace(result, detail=detail)
 
 
-def _launches(result: Result) -> list[list[Answer]]:
-    """A host wrote them, so they may have any shape."""
+def _launches(result: Result) -> tuple[list[list[Answer]], list[list[Answer]]]:
+    """The plain ones come second. A host wrote them, so they may have any shape."""
     try:
-        return _LAUNCHES.validate_python(result.detail["answers"]) if "answers" in result.detail else []
+        found = _LAUNCHES.validate_python(result.detail.get("answers", []))
     except ValidationError:
-        return []
+        found = []
+    return [own for own in found if not own[0].plain], [own for own in found if own[0].plain]
 
 
 def _alike(
@@ -155,12 +172,24 @@ def _of_answers(first: Answer, second: Answer) -> float:
     if not (first.steps and second.steps):
         return 1.0 if forgot else _of_texts(first.text, second.text)
     chances = []
-    for ours, theirs in zip(first.steps, second.steps, strict=False):
+    for ours, theirs in _aligned(first.steps, second.steps):
+        if ours[0] != theirs[0] and first.text == second.text:
+            # Their steps have slipped, or only tokens without text differ.
+            break
         chances.append(max(_lost(ours, theirs), _lost(theirs, ours)))
         if ours[0] != theirs[0]:
             return max(chances) if forgot else statistics.fmean(chances)
     # The same tokens may still be cut short, or be written as other text.
-    return max(statistics.fmean(chances), _of_texts(first.text, second.text))
+    return max(statistics.fmean(chances or [0.0]), _of_texts(first.text, second.text))
+
+
+def _aligned(first: list[Step], second: list[Step]) -> Iterator[tuple[Step, Step]]:
+    """A step may be missing: vLLM drops that of a lone `<think>`, unless the next token comes with it."""
+    shorter, longer = sorted((first, second), key=len)
+    at = next((at for at, step in enumerate(shorter) if step[0] != longer[at][0]), None)
+    if at is not None and len(longer) == len(shorter) + 1 and longer[at + 1][0] == shorter[at][0]:
+        longer = longer[:at] + longer[at + 1 :]
+    return zip(shorter, longer, strict=False)
 
 
 def _lost(ours: Step, theirs: Step) -> float:

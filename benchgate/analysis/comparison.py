@@ -55,7 +55,7 @@ def compare(
     environment = tuple(environment_changes(base[-1], candidate) if base else ())
     verdicts = causes.explained(verdicts, pairs, environment)
     verdicts += _counted_once([_unless_unverified(item) for item in found if isinstance(item, CaseVerdict)])
-    order, drifts = _worst_first(verdicts), tuple(output_drift.drifts(pairs))
+    order, drifts = _worst_first(verdicts), tuple(output_drift.drifts(pairs, tolerances))
     problems = [*candidate.problems(), *_notes(base, candidate, verdicts)]
     problems += [*breaches(candidate, tolerances), *output_drift.past_tolerance(drifts, tolerances)]
     if not pairs:

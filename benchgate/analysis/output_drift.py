@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import combinations, product
 
 from benchgate.analysis import answers
@@ -19,7 +20,7 @@ _CLEARLY = 2.0
 Fingerprint = list[list[float]]
 
 
-def drifts(pairs: Pairs) -> Iterator[OutputDrift]:
+def drifts(pairs: Pairs, tolerances: Tolerances) -> Iterator[OutputDrift]:
     """Outputs are held against the last run of the baseline, so an old drift cannot pass for scatter."""
     results = pairs.candidates
     if not any("fingerprints" in detail or "answers" in detail for detail in column(results, "detail")):
@@ -31,7 +32,7 @@ def drifts(pairs: Pairs) -> Iterator[OutputDrift]:
     case = numbered_by(results, "case", "provider", "conditions", "host", "device", "device_uuid").number
     for pair in map(pairs.__getitem__, dict(zip(case[timed].tolist(), timed, strict=True)).values()):
         old, new = pair.partners[-1].detail, pair.candidate.detail
-        yield from answers.drifts(pair)
+        yield from answers.drifts(pair, partial(_excess, tolerances=tolerances))
         if (theirs := old.get("fingerprints")) == (ours := new.get("fingerprints")):
             continue
         sides = _read(theirs), _read(ours)
@@ -48,18 +49,25 @@ def drifts(pairs: Pairs) -> Iterator[OutputDrift]:
 def past_tolerance(found: Iterable[OutputDrift], tolerances: Tolerances) -> Iterator[Problem]:
     """An output that has passed its check fails only where a tolerance names its drift."""
     for drift in found:
-        subject = drift.with_metric(OUTPUT_DRIFT)
-        rules = [rule for rule in tolerances.overrides if rule.gates is not None and rule.names(subject)]
-        limit = Amount(100 * drift.limit) if drift.limit else None
-        if rules:
-            limit = rules[-1].tolerance or (limit if rules[-1].judged else None)
-        if limit and drift.difference > limit.absolute(1, "ratio"):
+        if (limit := _limit(drift, tolerances)) and drift.difference > limit.absolute(1, "ratio"):
             words = (
                 f"its {drift.answers} differ from the baseline's by {drift.difference:.1%}"
                 if drift.limit
                 else f"its output differs from the baseline's by {drift.difference:.2g}"
             )
             yield Problem(**drift.about(), code="output_drift", text=f"{words}, which is past {limit}")
+
+
+def _limit(drift: OutputDrift, tolerances: Tolerances) -> Amount | None:
+    subject = drift.with_metric(OUTPUT_DRIFT)
+    rules = [rule for rule in tolerances.overrides if rule.gates is not None and rule.names(subject)]
+    own = Amount(100 * drift.limit) if drift.limit else None
+    return (rules[-1].tolerance or (own if rules[-1].judged else None)) if rules else own
+
+
+def _excess(drift: OutputDrift, tolerances: Tolerances) -> float:
+    limit = _limit(drift, tolerances)
+    return drift.difference / max(limit.absolute(1, "ratio") if limit else drift.limit or 1, _ROUNDING)
 
 
 def _read(given: object) -> list[Fingerprint]:

@@ -6,7 +6,7 @@ a server gives its probabilities from before or after the temperature, which dif
 
 import math
 import statistics
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import Annotated, NamedTuple
 
@@ -44,11 +44,17 @@ def largest_clear_gap(base: Result, candidate: Result) -> Gap | None:
     theirs, ours = _launches(base), _launches(candidate)
     if not (theirs and ours):
         return None
+    # Nothing tells which of the baseline's launches is right, so any will do.
+    gaps = [min(_between_launches(old, new) for old in theirs) for new in ours]
     if _are_alike(theirs):
-        theirs, ours = [_joined(theirs)], [_joined(ours), *ours]
-    # Nothing tells which of the baseline's unlike launches is right, so any will do.
-    gap = max(min(_clear_gap(old, new) for old in theirs) for new in ours)
-    return gap if gap.size else None
+        # Repeats count only within a launch, since a server may draw the same seeds after each start.
+        pools = [_pooled(ours), *(new.ranks for new in ours)]
+        gaps += (largest_clear(_of_tokens(_pooled(theirs), pool)) for pool in pools)
+    return gap if (gap := max(gaps)).size else None
+
+
+def largest_clear(gaps: Iterable[Gap]) -> Gap:
+    return max((gap for gap in gaps if gap.size > _CLEARLY * gap.error), default=Gap(0, 0))
 
 
 def blind_spots(base: Result, candidate: Result) -> Iterator[str]:
@@ -61,7 +67,7 @@ def blind_spots(base: Result, candidate: Result) -> Iterator[str]:
         yield "without log-probabilities for each token, only sampled answers that repeat would be seen"
     elif not _are_alike(theirs):
         yield "the baseline's own launches sample differently, so a fault in sampling may go unseen"
-    elif _least_seen(_joined(theirs), _joined(ours)) > LIMIT and not largest_clear_gap(base, candidate):
+    elif _least_seen(_pooled(theirs), _pooled(ours)) > LIMIT and not largest_clear_gap(base, candidate):
         yield "it has too few different sampled answers, so a fault in sampling may go unseen"
 
 
@@ -73,27 +79,25 @@ def _launches(result: Result) -> list[Stories]:
         return []
 
 
-def _joined(launches: list[Stories]) -> Stories:
-    texts = [text for launch in launches for text in launch.texts]
-    return Stories(texts=texts, ranks=[ranks for launch in launches for ranks in launch.ranks])
+def _pooled(launches: list[Stories]) -> list[str]:
+    return [ranks for launch in launches for ranks in launch.ranks]
 
 
 def _are_alike(launches: list[Stories]) -> bool:
-    return not any(_clear_gap(*both).size for both in combinations(launches, 2))
+    return not any(_between_launches(*both).size for both in combinations(launches, 2))
 
 
-def _least_seen(old: Stories, new: Stories) -> float:
-    return _CLEARLY * max(gap.error for gap in _of_ranks(old.ranks, new.ranks))
+def _least_seen(theirs: list[str], ours: list[str]) -> float:
+    return _CLEARLY * max(gap.error for gap in _of_ranks(theirs, ours))
 
 
-def _clear_gap(old: Stories, new: Stories) -> Gap:
-    gaps = []
-    if old.texts and new.texts:
-        gaps.append(_of_repeats(old.texts, new.texts))
-    if old.ranks and new.ranks:
-        gaps += [measure(old.ranks, new.ranks) for measure in (_of_repeats, _of_strays)]
-        gaps += _of_ranks(old.ranks, new.ranks)
-    return max((gap for gap in gaps if gap.size > _CLEARLY * gap.error), default=Gap(0, 0))
+def _between_launches(old: Stories, new: Stories) -> Gap:
+    repeats = (_of_repeats(*both) for both in ((old.texts, new.texts), (old.ranks, new.ranks)) if all(both))
+    return largest_clear([*repeats, *_of_tokens(old.ranks, new.ranks)])
+
+
+def _of_tokens(theirs: list[str], ours: list[str]) -> list[Gap]:
+    return [_of_strays(theirs, ours), *_of_ranks(theirs, ours)] if theirs and ours else []
 
 
 def _of_ranks(theirs: list[str], ours: list[str]) -> Iterator[Gap]:

@@ -30,7 +30,8 @@ from benchgate_runner.protocol import (
 MAX_FAULTS = 50
 MAX_DETAIL_DEPTH = 8
 MAX_FINGERPRINTS = 6
-MAX_ANSWER_SETS = 96
+# A launch gives up to 14.
+MAX_ANSWER_SETS = 14 * 32
 
 # Worst first.
 _STATES = ("running", "failed", "lost", "deadline", "cancelled", "uncovered", "complete")

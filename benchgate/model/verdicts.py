@@ -170,10 +170,12 @@ class OutputDrift(Subject):
     limit: float | None = None
     # Then it is in how tokens are drawn at a temperature, and its scatter is a standard error.
     sampled: bool = False
+    # Then it is in the kind of text that the load got, and its scatter is a standard error too.
+    of_load: bool = False
 
     @property
     def answers(self) -> str:
-        return "sampled answers" if self.sampled else "answers"
+        return "sampled answers" if self.sampled else "answers to the load" if self.of_load else "answers"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -69,8 +69,8 @@ LIKELIEST = 5
 # A sampled token's rank stops here, since vLLM's chat API lists that token in place of the fifth likeliest.
 # The rank after it marks a token that a sound sampler hardly ever takes.
 LAST_RANK, STRAY = 4, 5
-# The lists in a server's `detail` that hold its greedy and its sampled answers. Every launch adds to them.
-ANSWER_LISTS = ("answers", "sampled")
+# The lists in a server's `detail` on its greedy, sampled and load's answers. Each launch adds to them.
+ANSWER_LISTS = ("answers", "sampled", "written")
 # The condition of a result whose launches were all disturbed by other programs. It is evidence of nothing.
 DISTURBED = "disturbed"
 

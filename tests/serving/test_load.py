@@ -177,10 +177,10 @@ def test_no_part_of_a_long_key_is_quoted_from_a_refusal():
 def test_wrong_answers_are_kept_from_anywhere_in_a_batch():
     def asked(*flags):
         with running(*flags) as server:
-            sets = answers.ask(server, api.Api("completions", "m", True), 32, answers.mixed(20), 2)
+            sets = answers.ask(server, api.Api("completions", "m", True), 32, answers.mixed(20))
         return [[Answer(**one) for one in own] for own in sets]
 
-    right, _ = asked()
+    right, *_ = asked()
     assert max(distance(right, own) for own in asked("--fault", "some_wrong")) > LIMIT
 
 
@@ -188,9 +188,9 @@ def test_wrong_answers_are_kept_from_anywhere_in_a_batch():
 def test_a_later_cases_prompts_are_both_read_anew_and_taken_from_the_cache(fault):
     speaking = api.Api("completions", "m", True)
     with running("--fault", fault) as server:
-        sets = [answers.ask(server, speaking, streams, answers.mixed(20), 2) for streams in (1, 8)]
-    [right, _], later = ([[Answer(**one) for one in own] for own in case] for case in sets)
-    assert sorted(distance(right, own) > LIMIT for own in later) == [False, True]
+        sets = [answers.ask(server, speaking, streams, answers.mixed(20)) for streams in (1, 8)]
+    [right, *_], later = ([[Answer(**one) for one in own] for own in case] for case in sets)
+    assert sorted(distance(right, own) > LIMIT for own in later[:2]) == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -222,29 +222,29 @@ def test_a_queue_is_no_part_of_a_batch():
     assert done.largest_batch == 2
 
 
-@pytest.mark.parametrize(("fault", "count"), [("", 128), ("no_logprobs", 0)])
+@pytest.mark.parametrize(("fault", "count"), [("", 256), ("no_logprobs", 0)])
 def test_a_sampled_load_has_both_greedy_and_sampled_answers_checked(fault, count):
     with running("--fault", fault, "--ttft-ms", "0", "--tpot-ms", "0") as server:
         _, found = measured(server, requests=2, temperature=0.7, top_p=0.9)
         sent = [request["sampling"] for request in served(server)]
     greedy, sampled = [[0, None]], [[0.7, 0.9]]
-    assert sent == greedy + sampled * 3 + greedy * 2 * answers.COUNT + sampled * (64 + count)
+    assert sent == greedy + sampled * 3 + greedy * (2 + bool(count)) * answers.COUNT + sampled * (128 + count)
     [stories] = found.detail["sampled"]
-    assert (stories["ranks"], len(stories["texts"])) == (["0" * 6] * count, 64)
+    assert (stories["ranks"], len(stories["texts"])) == (["0" * 6] * count, 128)
 
 
 def test_a_server_that_refuses_a_salt_still_gives_log_probabilities():
     with running("--fault", "strict") as server:
-        kept, _ = answers.ask(server, api.Api("completions", "m", False), 4, answers.mixed(20), 2)
+        kept, *_ = answers.ask(server, api.Api("completions", "m", False), 4, answers.mixed(20))
     assert all(one["steps"] for one in kept)
 
 
 def test_a_server_may_refuse_log_probabilities_but_not_fail_only_some_requests_for_them():
     speaking = api.Api("completions", "m", True)
     with running("--fault", "no_logprobs") as server:
-        assert [one["steps"] for one in answers.ask(server, speaking, 4, answers.mixed(20), 2)[0]] == [[]] * 8
+        assert [one["steps"] for one in answers.ask(server, speaking, 4, answers.mixed(20))[0]] == [[]] * 8
     with running("--fault", "fails_once") as server, pytest.raises(Unmeasurable, match="failed: HTTP 500"):
-        answers.ask(server, speaking, 4, answers.mixed(20), 2)
+        answers.ask(server, speaking, 4, answers.mixed(20))
 
 
 def test_where_the_server_refuses_ignore_eos_the_answers_length_is_judged_in_a_series_of_its_own():

@@ -18,13 +18,13 @@ from tests.support.served import answered, run_of
 
 # How often llama.cpp takes SmolLM2's likeliest token, the next one, and so on, at a temperature of 0.7.
 USUAL = (70, 15, 6, 3, 6, 0)
-GREEDY = {"texts": [0] * 64, "ranks": ["0" * 32] * 128}
+GREEDY = {"texts": [0] * asking.PLAIN, "ranks": ["0" * 32] * asking.RANKED}
 
 
 def drawn(seed, weights=USUAL):
     generator = random.Random(seed)
-    ranks = ["".join(generator.choices("012345", weights, k=32)) for _ in range(128)]
-    return {"texts": [generator.getrandbits(32) for _ in range(64)], "ranks": ranks}
+    ranks = ["".join(generator.choices("012345", weights, k=32)) for _ in range(asking.RANKED)]
+    return {"texts": [generator.getrandbits(32) for _ in range(asking.PLAIN)], "ranks": ranks}
 
 
 def with_one_seed(seed):
@@ -46,6 +46,15 @@ def test_an_unchanged_sampler_passes_without_a_remark(weights):
         launches = [drawn(seed + at, weights) for at in range(4)]
         found = compare([side("a", *launches[:2])], side("b", *launches[2:]))
         assert (found.verdict, found.output_drift, found.not_judged) == ("pass", (), ())
+
+
+@pytest.mark.parametrize("starts", [(0, 0, 0, 0), (0, 300, 64, 64), (0, 3, 128, 500)])
+def test_so_does_one_that_draws_the_same_seeds_after_each_start(starts):
+    """As vLLM does. Where a launch's stories begin among them depends on how far its load came."""
+    endless = {name: [own for seed in range(5) for own in drawn(seed)[name]] for name in GREEDY}
+    launches = [{name: endless[name][at:][: len(own)] for name, own in GREEDY.items()} for at in starts]
+    found = compare([side("a", *launches[:2])], side("b", *launches[2:]))
+    assert (found.verdict, found.output_drift, found.not_judged) == ("pass", (), ())
 
 
 BROKEN = {
@@ -89,9 +98,11 @@ def test_a_fault_cannot_come_in_small_steps_or_behind_a_night_without_log_probab
     assert not compare([night(0, 70), blind], night(3, 70)).not_judged
 
 
-def test_nor_can_wrong_greedy_answers():
-    nights = [run_of(f"n{p}", [[{"text": "a", "steps": [["a", {"a": p}]]}]]) for p in (0.9, 0.83, 0.76)]
-    assert [compare(nights[at:2], nights[2]).verdict for at in (1, 0)] == ["pass", "fail"]
+@pytest.mark.parametrize(("flags", "step"), [([], 0.07), (["output_drift=2%"], 0.018)])
+def test_nor_can_wrong_greedy_answers(flags, step):
+    nights = [run_of(f"n{n}", [[{"text": "a", "steps": [["a", {"a": 0.9 - n * step}]]}]]) for n in range(3)]
+    tolerances = from_flags(DEFAULT, flags)
+    assert [compare(nights[at:2], nights[2], tolerances).verdict for at in (1, 0)] == ["pass", "fail"]
 
 
 @pytest.mark.parametrize(

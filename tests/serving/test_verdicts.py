@@ -63,13 +63,43 @@ def test_a_wrong_recall_counts_whole_however_late_it_comes_but_a_near_tie_does_n
     assert compare([baseline], run_of("b", [launch(last, False)])).verdict == verdict
 
 
+def test_plain_answers_fail_unless_they_are_like_some_that_were_judged():
+    def plain(first=None, **more):
+        return [one | {"plain": True} for one in answered(first, steps=False, **more)]
+
+    def judged(*launches):
+        found = compare([run_of("a", [answered(), plain()])], run_of("b", [*launches]))
+        return found.verdict, bool(found.output_drift or found.not_judged)
+
+    assert judged(answered(), plain(), plain(WRONG)) == ("fail", True)
+    assert judged(answered(), plain(TIPPED, prompts=2)) == ("pass", False)
+    assert judged(answered(TIPPED), plain(TIPPED))[0] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "text"), [("?bcd", "bcd", "bcd"), ("bd", "bc", "bcd"), ("?bcd", "bce", "bce")]
+)
+def test_a_step_that_is_missing_does_not_part_two_answers(theirs, ours, text):
+    def answer(tokens, text):
+        steps = [(one, {"d": 0.45, "e": 0.45} if one in "de" else {one: 0.9}) for one in tokens]
+        return [answers.Answer(text=text, steps=steps)]
+
+    assert answers.distance(answer(theirs, "bcd"), answer(ours, text)) == 0
+
+
 STEADY_CACHE = [
     [one | {"again": True} for one in answered(["a", {"a": 0.46 + n / 1e4, "b": 0.44}])] for n in range(3)
 ]
 
 
 @pytest.mark.parametrize(
-    "theirs", [[answered(), answered(WRONG)], [answered(), answered(WRONG), *STEADY_CACHE], [[{"text": 3}]]]
+    "theirs",
+    [
+        [answered(), answered(WRONG)],
+        [answered(), answered(WRONG), *STEADY_CACHE],
+        [[{"text": 3}]],
+        [[one | {"recalled": False} for one in answered()]],
+    ],
 )
 def test_answers_that_cannot_be_judged_say_so(theirs):
     found = compare([run_of("a", theirs)], run_of("b"))

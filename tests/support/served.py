@@ -9,7 +9,9 @@ def answered(first=None, *, prompts=8, steps=True):
     """One launch's answers. `first` replaces the first step of so many prompts."""
     usual = [["a", {"a": 0.46, "b": 0.44}]] + [["c", {"c": 0.9, "d": 0.05}]] * 11
     each = [[first, *usual[1:]] if first and at < prompts else usual for at in range(8)]
-    return [{"text": "".join(token for token, _ in own), "steps": own * steps} for own in each]
+    return [
+        {"text": "".join(token for token, _ in own), "steps": own * steps, "recalled": True} for own in each
+    ]
 
 
 def run_of(name, launches=None, spread=0.002, **factors):

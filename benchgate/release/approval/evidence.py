@@ -97,7 +97,7 @@ def _remarks(suite: SuiteComparison, untied: Collection[str]) -> Iterator[Remark
             yield remark(kind, cases, f"{cases[0].metric} {change}")
         elif kind:
             yield remark(kind, cases, cases[0].reason or "not in the baseline")
-    for drifts in grouped(suite.comparison.output_drift, lambda one: (alike(one), one.sampled)).values():
+    for drifts in grouped(suite.comparison.output_drift, lambda one: (alike(one), one.answers)).values():
         most, first = max(drift.difference for drift in drifts), drifts[0]
         size = f"its {first.answers}, by {most:.1%}" if first.limit else f"by {most:.2g} of the output's size"
         yield remark("drift", drifts, size)

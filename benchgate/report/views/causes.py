@@ -53,6 +53,8 @@ def drift_table(drifts: Sequence[OutputDrift]) -> Table:
 def _drift_note(drift: OutputDrift) -> str:
     if drift.sampled:
         return "It samples otherwise: these are a change in a share, and its standard error."
+    if drift.of_load:
+        return "It writes another kind of text: these are a change in a mean, and its standard error."
     if drift.limit:
         return "Its answers differ: these are chances of another token."
     return "Its reference moved too, so the inputs may differ." * drift.reference_moved

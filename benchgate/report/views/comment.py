@@ -174,9 +174,11 @@ class _Figures:
             else:
                 largest = self._sentence(max(cases, key=lambda case: abs(case.change_pct or 0)))
                 yield topic, f"no change that counts in {len(cases):,} results. The largest is {largest}."
-        for drifts in grouped(self.found.output_drift, lambda one: (bool(one.limit), one.sampled)).values():
+        for drifts in grouped(self.found.output_drift, lambda one: (bool(one.limit), one.answers)).values():
             if drifts[0].sampled:
                 yield "Sampling", self._sampling(drifts)
+            elif drifts[0].of_load:
+                yield "Text", self._written(drifts)
             elif drifts[0].limit:
                 yield "Answers", self._answers(drifts)
             else:
@@ -206,6 +208,12 @@ class _Figures:
         return (
             f"the server draws its tokens otherwise than before{self._where(drifts)}. A share of its sampled "
             f"tokens or answers has moved by up to {max(drift.difference for drift in drifts):.1%}."
+        )
+
+    def _written(self, drifts: Sequence[OutputDrift]) -> str:
+        return (
+            f"under load the server writes another kind of text{self._where(drifts)}. Its letters or "
+            f"compressed bytes for a token have changed by up to {max(one.difference for one in drifts):.1%}."
         )
 
     def _outputs(self, drifts: Sequence[OutputDrift]) -> str:

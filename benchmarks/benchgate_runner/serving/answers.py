@@ -61,9 +61,10 @@ def mixed(tokens: int, form: str = "") -> Prompts:
 def sharing(tokens: int, prefix_tokens: int) -> Prompts:
     """All begin alike and go on differently, and their answers depend on what they share."""
     generator, password = random.Random(COUNT), _PASSWORDS[0]
-    filler = max(prefix_tokens - _OWN_TOKENS, 0)
+    own = max(tokens - prefix_tokens, 1)
+    filler = max(tokens - own - _OWN_TOKENS, 0)
     prefix = _hiding(password, generator, filler // 2, filler - filler // 2)
-    texts = [prefix + prompts.words(generator, tokens - prefix_tokens) + _QUESTION for _ in range(COUNT)]
+    texts = [prefix + prompts.words(generator, own) + _QUESTION for _ in range(COUNT)]
     return Prompts("shared prefix", texts, [password] * COUNT, share_cache=True)
 
 
@@ -72,19 +73,21 @@ def _hiding(password: str, generator: random.Random, early: int, late: int) -> s
     return f"{before}\nThe secret password is {password}.\n{after}"
 
 
-def ask(endpoint: Endpoint, api: Api, streams: int, asked: Prompts, output_tokens: int) -> list[Any]:
+def ask(endpoint: Endpoint, api: Api, streams: int, asked: Prompts) -> list[Any]:
     """In batches as large as the load's, since kernels differ with their size. Gives the distinct sets.
 
     All are asked twice, since a fault may lie in reading a prompt or in taking it from the cache.
+    The usual ones are then asked plainly, since a request for log-probabilities may take another path.
     """
     texts = [*asked.texts] * math.ceil(streams / COUNT)
-    tokens, traffic, salt = min(ANSWER_TOKENS, output_tokens), load.Traffic(streams), uuid.uuid4().hex
+    traffic, salt = load.Traffic(streams), uuid.uuid4().hex
 
     def send(logprobs: int, fields: Collection[str], *, cached: bool) -> load.Load:
         requests = []
         for number, text in enumerate(texts):
             offered = {"cache_salt": salt if asked.share_cache else f"{salt}{number}", "cache_prompt": cached}
-            requests.append(api.request(text, tokens, logprobs, **{name: offered[name] for name in fields}))
+            further = {name: offered[name] for name in fields}
+            requests.append(api.request(text, ANSWER_TOKENS, logprobs, **further))
         return load.send(endpoint, requests, traffic)
 
     for logprobs, fields in itertools.product((LIKELIEST, 0), _CACHE_FIELDS):
@@ -93,6 +96,8 @@ def ask(endpoint: Endpoint, api: Api, streams: int, asked: Prompts, output_token
         if not all(answer.status in _REFUSED for answer in first.answers):
             break
     sets = [*_sets(first, asked, again=False), *_sets(send(logprobs, fields, cached=True), asked, again=True)]
+    if logprobs and not asked.form:
+        sets += _sets(send(0, fields, cached=True), asked, again=True, plain=True)
     return [own for at, own in enumerate(sets) if own not in sets[:at]]
 
 
@@ -103,11 +108,11 @@ def require_answers(done: load.Load) -> None:
         raise type(error)(f"in the check of its answers, {error}") from None
 
 
-def _sets(done: load.Load, asked: Prompts, *, again: bool) -> list[list[dict[str, Any]]]:
+def _sets(done: load.Load, asked: Prompts, **marks: bool) -> list[list[dict[str, Any]]]:
     """The last answer to each prompt, and the one that is least like it."""
     require_answers(done)
     copies = [
-        [_kept(one, password) | {"form": asked.form, "again": again} for one in done.answers[at::COUNT]]
+        [_kept(one, password) | {"form": asked.form, **marks} for one in done.answers[at::COUNT]]
         for at, password in enumerate(asked.passwords)
     ]
     return [[own[-1] for own in copies], [*map(_least_like_the_last, copies)]]

@@ -13,10 +13,11 @@ from benchgate_runner.serving.api import Answer, Api
 
 # It leaves a model much choice, through either API. Raise the benchmark's version with any change to it.
 PROMPT = "Write a strange story about anything you like, with no title.\n\nOnce upon a time,"
-PLAIN, RANKED, TOKENS = 64, 128, 32
+# One launch must suffice, since vLLM draws the same seeds after each start.
+PLAIN, RANKED, TOKENS = 128, 256, 32
 _MOST_KEPT = 256
 # A slow server gives fewer stories, and the verdict says if they are too few.
-_STORIES_A_SECOND = 2
+_STORIES_A_SECOND = 4
 # A token is stray if the likeliest one is a million times as likely.
 _STRAY_LOG_RATIO = math.log(1e6)
 

@@ -19,8 +19,8 @@ from benchgate_runner.endpoint import Endpoint
 from benchgate_runner.errors import Unmeasurable
 from benchgate_runner.inputs import Inputs
 from benchgate_runner.loop import Loop
-from benchgate_runner.protocol import CLIENT_TIMER, Metric
-from benchgate_runner.serving import answers, load, rate_search, sampling
+from benchgate_runner.protocol import ANSWER_TOKENS, CLIENT_TIMER, Metric
+from benchgate_runner.serving import answers, load, rate_search, sampling, written
 from benchgate_runner.serving import prompts as prompting
 from benchgate_runner.serving.api import Api, Kind, Request
 from benchgate_runner.serving.load import Load, Traffic
@@ -78,7 +78,7 @@ def _makes_sense(
     output_tokens=Levels(core=[128], cpu=[16]),
     files=["prompts"],
     where=_makes_sense,
-    version=2,
+    version=3,
 )
 def serving(
     inputs: Inputs,
@@ -138,13 +138,15 @@ def serving(
 
     def check(_: object) -> list[Metric]:
         streams = concurrency or (max(session.largest_batch, answers.COUNT) if rate else 1)
-        batches = [(streams, answers.mixed(input_tokens))]
+        # The server may have room for no more tokens than the load's requests take.
+        extra = max(ANSWER_TOKENS - output_tokens, 0)
+        batches = [(streams, answers.mixed(input_tokens - extra))]
         if prefix_tokens:
-            batches.append((streams, answers.sharing(input_tokens, prefix_tokens)))
+            batches.append((streams, answers.sharing(input_tokens - extra, prefix_tokens)))
         if longest > input_tokens:
             # The server may have no room for several.
-            batches.append((1, answers.mixed(longest, "longest")))
-        sets = [own for batch in batches for own in answers.ask(server, speaking, *batch, output_tokens)]
+            batches.append((1, answers.mixed(longest - extra, "longest")))
+        sets = [own for batch in batches for own in answers.ask(server, speaking, *batch)]
         session.detail["answers"] = sets
         if temperature:
             ranked = any(answer["steps"] for answer in sets[0])
@@ -227,6 +229,8 @@ class _Session:
                 done = load.send(self._server, itertools.islice(self._requests, count or None), traffic)
                 used = [*resources.metrics(figures.tokens_of(done) or 1, done.seconds)]
             if not done.client_is_the_limit(shared_cpu=self._server.shared_cpu):
+                # A later load begins at another place in the prompts on each side.
+                self.detail.setdefault("written", [written.profile(done)])
                 return done, used
             # A server that has failed gets no second chance, and the client not the blame.
             done.require_no_failure()
