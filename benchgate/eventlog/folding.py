@@ -226,7 +226,7 @@ def _detail(launches: Sequence[Measured]) -> dict[str, Any]:
     detail = {name: _plain(value) for name, value in launches[0].detail.items() if name not in combined}
     if errors := _numbers(launches, "error"):
         detail["error"] = max(errors)
-    for name in ("wall_s", "loads_sent_again"):
+    for name in ("wall_s", "start_s", "loads_sent_again"):
         if amounts := _numbers(launches, name):
             detail[name] = sum(amounts)
     if clocks := _numbers(launches, "sm_mhz"):

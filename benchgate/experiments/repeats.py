@@ -1,18 +1,19 @@
 """Which cases to measure again after a comparison, and how often."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from benchgate import text
 from benchgate.analysis.special import stdtrit
 from benchgate.grouping import grouped
-from benchgate.model import PlannedCase, Run
+from benchgate.model import PlannedCase, Result, Run
 from benchgate.model.verdicts import CaseVerdict, Comparison
 from benchgate.running import Repeat, first_jobs
 from benchgate.store import StoredJob
-from benchgate_runner.protocol import CLIENT_TIMER
+from benchgate_runner.commands import start_of
+from benchgate_runner.protocol import CLIENT_TIMER, Case
 
 # About one standard error, as a share of the distance from an estimate to its bound in an early round.
 REACH = 1 / 3
@@ -27,14 +28,18 @@ class Doubt(NamedTuple):
 
 
 def doubts_in(comparison: Comparison, *, both_sides: bool) -> list[Doubt]:
-    """Launches are doubled, but a server's starts are dear: its last round gets those that should suffice."""
+    """Launches are doubled, but a server's starts are dear: it gets only those that should suffice."""
     following = replace(comparison.round, number=comparison.round.number + 1)
+    doubtful = worth_repeating(comparison)
+    if both_sides and not following.is_last and any(_is_gross(case, comparison) for case in doubtful):
+        # It lacks only degrees of freedom, and once it is confirmed no other doubt matters.
+        return [Doubt(case, 1 if case.timer == CLIENT_TIMER else case.launches) for case in doubtful]
     by_need = both_sides and following.is_last
     return [
         Doubt(case, _starts_needed(case, comparison, following.risk))
         if by_need and case.timer == CLIENT_TIMER and case.verdict == "inconclusive"
         else Doubt(case, case.launches)
-        for case in worth_repeating(comparison)
+        for case in doubtful
     ]
 
 
@@ -73,12 +78,15 @@ def worth_repeating(comparison: Comparison) -> list[CaseVerdict]:
 
 def _is_settled(regressed: CaseVerdict, comparison: Comparison) -> bool:
     """A server's starts are too dear to confirm a loss whose whole interval is past the ceiling."""
-    if comparison.round.number > 1 or regressed.timer != CLIENT_TIMER:
-        return comparison.round.number > 1
-    if not regressed.base or regressed.low_pct is None or regressed.high_pct is None:
+    return comparison.round.number > 1 or _is_gross(regressed, comparison)
+
+
+def _is_gross(case: CaseVerdict, comparison: Comparison) -> bool:
+    """Whether it is a server's, and its whole interval is past the ceiling."""
+    if case.timer != CLIENT_TIMER or not case.base or case.low_pct is None or case.high_pct is None:
         return False
-    least = min(regressed.loss(0, bound) for bound in (regressed.low_pct, regressed.high_pct))
-    return least > _limits_pct(regressed, comparison)[1]
+    least = min(case.loss(0, bound) for bound in (case.low_pct, case.high_pct))
+    return least > _limits_pct(case, comparison)[1]
 
 
 def _limits_pct(case: CaseVerdict, comparison: Comparison) -> list[float]:
@@ -117,17 +125,24 @@ def repeats_of(
     for host, own in grouped(doubts, lambda doubt: doubt.case.host).items():
         wanted = {doubt.case.planned for doubt in own}
         launches = max(doubt.launches for doubt in own)
-        costs = {
-            (result.planned, result.device): result.detail.get("wall_s", 0) / len(result.launches)
-            for result in results[host]
-            if result.gated and result.launches and result.planned in wanted
-        }
-        if cost := sum(costs.values()):
+        if cost := _launch_s(wanted, first[host].job.cases, results[host]):
             launches = int(min(launches, seconds / cost))
         if launches > 0 and seconds > 0 and run.hosts[host].state == "complete":
             cases = tuple(case for case in first[host].job.cases if PlannedCase.of(case) in wanted)
             repeats[host] = Repeat(cases, launches)
     return repeats
+
+
+def _launch_s(wanted: Collection[PlannedCase], cases: Sequence[Case], results: Sequence[Result]) -> float:
+    """The cases of a server share the time of its start, which takes as long if only one is repeated."""
+    starts = {PlannedCase.of(case): start_of(case) for case in cases if case.server}
+    needed = {starts[case] for case in wanted if case in starts}
+    costs = {}
+    for result in (result for result in results if result.gated and result.launches):
+        if result.planned in wanted or starts.get(result.planned) in needed:
+            seconds = result.detail.get("wall_s" if result.planned in wanted else "start_s", 0)
+            costs[result.planned, result.device] = seconds / len(result.launches)
+    return float(sum(costs.values()))
 
 
 def seconds_spent(added: Sequence[StoredJob]) -> float:

@@ -6,11 +6,11 @@ import base64
 import os
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from benchgate_runner.errors import Unmeasurable
 from benchgate_runner.masking import SHORTEST
-from benchgate_runner.protocol import Job, Scalar
+from benchgate_runner.protocol import Case, Job, Scalar
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 # An event is one line of the log, and the controller reads lines of up to 8 MiB.
@@ -27,6 +27,13 @@ _EITHER = re.compile(f"{_PLACEHOLDER.pattern}|{_SECRET.pattern}")
 
 def placeholders(arguments: Sequence[str]) -> set[str]:
     return {name for argument in arguments for _, name in _PLACEHOLDER.findall(argument) if name}
+
+
+def start_of(case: Case) -> Hashable:
+    """It is the same for the cases that one start of a server serves."""
+    assert case.server
+    named = [(name, case.params.get(name)) for name in sorted(placeholders(case.server.texts))]
+    return repr((case.server, named)), case.options.threads, case.options.cpus
 
 
 def secret_names(job: Job) -> set[str]:

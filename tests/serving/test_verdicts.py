@@ -1,11 +1,13 @@
 """Verdicts on servers: their answers, their latencies and their starts."""
 
+import sys
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchgate import sources
 from benchgate.analysis import answers
 from benchgate.analysis.comparison import compare
 from benchgate.experiments import repeats
@@ -16,7 +18,7 @@ from benchgate.report.views.page import document
 from tests.support.cli import benchgate
 from tests.support.release import Project
 from tests.support.served import USUAL, answered, run_of
-from tests.support.serving import LENIENT, running, started, write_suite
+from tests.support.serving import LENIENT, TIMED_SERVER, running, started, write_suite
 
 SERVING = from_flags(DEFAULT, ["5%"], ["20%"])
 WRONG, TIPPED = ["z", {"z": 0.3, "y": 0.01}], ["b", {"b": 0.455, "a": 0.445}]
@@ -185,6 +187,29 @@ def test_the_last_round_adds_only_the_starts_that_should_suffice(spread, factor,
     assert found(4 + added, Round(3, 3)).verdict == "pass"
 
 
+def test_a_gross_loss_that_two_starts_cannot_confirm_gets_one_more():
+    """vLLM's `tpot` at 1 and 64 streams, with CUDA graphs and without."""
+    sides = (
+        [(1640, 1646, 1810), (2812, 3083, 3651)],
+        [(15167, 13691, 13955), (17537, 15385, 16148)],
+    )
+
+    def found(starts, number):
+        def side(name, tpots):
+            own = run_of(name, spread=0.05)
+            slow = iter(tpots)
+            results = (
+                replace(r, launches=next(slow)[:starts]) if r.metric == "tpot" else r for r in own.results
+            )
+            return replace(own, results=tuple(results))
+
+        return compare([side("a", sides[0])], side("b", sides[1]), SERVING, round=Round(number, 3))
+
+    assert not repeats.has_failed(found(2, 1))
+    assert {doubt.launches for doubt in repeats.doubts_in(found(2, 1), both_sides=True)} == {1}
+    assert repeats.has_failed(found(3, 2))
+
+
 def test_the_page_draws_both_sides_curves():
     page = as_page(compare([run_of("a")], run_of("b", tpot=2, output_throughput=0.5)))
     curves = {name: [(p.x, p.y) for p in points] for name, points in page.charts[1].lines.items()}
@@ -196,6 +221,20 @@ def test_the_page_draws_both_sides_curves():
 
 
 ENTRY = {"server": started(), "set": {"requests": 2, "output_tokens": 1}}
+
+
+def test_the_budget_counts_a_whole_start_where_one_of_its_cases_is_repeated(tmp_path):
+    server = {"command": ["sh", "-c", f"sleep 1; exec {sys.executable} {TIMED_SERVER} {{port}}"]}
+    suite = write_suite(tmp_path, {"server": server, "set": ENTRY["set"] | {"concurrency": [1, 2]}})
+    done = benchgate("run", suite, "--json")
+    with sources.existing_store() as store:
+        run, jobs = store.load_run(done.json["run"]), store.jobs(done.json["run"])
+    case = compare([run], run).cases[0]
+    own = next(result.detail for result in run.results if result.case == case.case)
+    whole_s = own["wall_s"] + own["start_s"]
+    assert own["start_s"] > 0.5
+    [repeat] = repeats.repeats_of([repeats.Doubt(case, 1000)], run, jobs, 100.5 * whole_s).values()
+    assert (len(repeat.cases), repeat.launches) == (1, 100)
 
 
 def test_ab_fails_a_server_that_got_faster_by_answering_wrongly(tmp_path):

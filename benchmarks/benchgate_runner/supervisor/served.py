@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import partial
 
 from benchgate_runner.agreement import is_settled
-from benchgate_runner.commands import placeholders
+from benchgate_runner.commands import start_of
 from benchgate_runner.endpoint import Endpoint
 from benchgate_runner.host import cpu
-from benchgate_runner.protocol import Case, Device, Measured, Measuring, Notice
+from benchgate_runner.protocol import Device, Measured, Measuring, Notice
 from benchgate_runner.supervisor import command, placement, server, worker
 from benchgate_runner.supervisor.assignment import Assignment, Request
 from benchgate_runner.supervisor.attempts import Attempts, Busy
@@ -29,7 +29,7 @@ def measure_served(session: Session, devices: Sequence[Device]) -> None:
     shared: dict[Hashable, list[int]] = {}
     for index, case in enumerate(job.cases):
         if case.server and devices[0].kind in case.kinds:
-            shared.setdefault(_start_of(case), []).append(index)
+            shared.setdefault(start_of(case), []).append(index)
     groups = []
     for indices in shared.values():
         own = job.cases[indices[0]].server
@@ -45,12 +45,6 @@ def measure_served(session: Session, devices: Sequence[Device]) -> None:
     for number in job.launches:
         for group in groups:
             group.launch(number)
-
-
-def _start_of(case: Case) -> Hashable:
-    assert case.server
-    named = [(name, case.params.get(name)) for name in sorted(placeholders(case.server.texts))]
-    return repr((case.server, named)), case.options.threads, case.options.cpus
 
 
 class _Group:
@@ -108,7 +102,8 @@ class _Group:
                 measured, down = self._measure(indices[len(results)], keeper, endpoint)
                 # What further launches would cost is planned from this.
                 wall_s = measured.detail.get("wall_s", 0) + waited_s
-                results.append(replace(measured, detail=measured.detail | {"wall_s": round(wall_s, 4)}))
+                costs = {"wall_s": round(wall_s, 4), "start_s": round(waited_s, 4)}
+                results.append(replace(measured, detail=measured.detail | costs))
                 if measured.status == "error" and not down and self._is_ours and self._is_broken(endpoint):
                     break
         finally:
