@@ -65,8 +65,7 @@ def _drifts(base: Result, candidate: Result) -> Iterator[OutputDrift]:
         between, within = max(min(distance(old, new) for old in usable) for new in own), _scatter(usable)
         if between > max(_CLEARLY * within, FLOOR):
             yield drift(difference=between, scatter=within, limit=_limit(theirs, ours))
-    # By texts alone a near tie looks large, and what lies within the limit was told above.
-    if (between := _from_nearest(our_plain, [*theirs, *their_plain, *ours])) > TEXT_LIMIT:
+    if (between := _from_nearest(our_plain, [*theirs, *their_plain, *ours])) > FLOOR:
         yield drift(difference=between, scatter=_scatter(their_plain), limit=TEXT_LIMIT)
     if gap := sampling.largest_clear_gap(base, candidate):
         yield drift(difference=gap.size, scatter=gap.error, limit=sampling.LIMIT, sampled=True)
@@ -119,6 +118,7 @@ def _blind_spots(base: Result, candidate: Result) -> Iterator[str]:
     if not all(any(answer.recalled for answer in own) for own in forms.values()):
         yield "the baseline recalls no password from its prompts, so a lost context may go unseen"
     yield from sampling.blind_spots(base, candidate)
+    yield from written.blind_spots(base, candidate)
 
 
 def with_those_of(others: Sequence[Result], result: Result) -> Result:
@@ -172,7 +172,7 @@ def _of_answers(first: Answer, second: Answer) -> float:
     if not (first.steps and second.steps):
         return 1.0 if forgot else _of_texts(first.text, second.text)
     chances = []
-    for ours, theirs in _aligned(first.steps, second.steps):
+    for ours, theirs in _aligned(first, second):
         if ours[0] != theirs[0] and first.text == second.text:
             # Their steps have slipped, or only tokens without text differ.
             break
@@ -183,13 +183,15 @@ def _of_answers(first: Answer, second: Answer) -> float:
     return max(statistics.fmean(chances or [0.0]), _of_texts(first.text, second.text))
 
 
-def _aligned(first: list[Step], second: list[Step]) -> Iterator[tuple[Step, Step]]:
-    """A step may be missing: vLLM drops that of a lone `<think>`, unless the next token comes with it."""
-    shorter, longer = sorted((first, second), key=len)
-    at = next((at for at, step in enumerate(shorter) if step[0] != longer[at][0]), None)
-    if at is not None and len(longer) == len(shorter) + 1 and longer[at + 1][0] == shorter[at][0]:
-        longer = longer[:at] + longer[at + 1 :]
-    return zip(shorter, longer, strict=False)
+def _aligned(first: Answer, second: Answer) -> Iterator[tuple[Step, Step]]:
+    """vLLM drops the step of a mark without text, such as `<think>`, unless the next token comes with it."""
+    shorter, longer = sorted((first, second), key=lambda answer: len(answer.steps))
+    steps = longer.steps
+    if len(steps) == len(shorter.steps) + 1:
+        at = next((at for at, step in enumerate(shorter.steps) if step[0] != steps[at][0]), -1)
+        if at >= 0 and steps[at + 1][0] == shorter.steps[at][0] and steps[at][0] not in longer.text:
+            steps = steps[:at] + steps[at + 1 :]
+    return zip(shorter.steps, steps, strict=False)
 
 
 def _lost(ours: Step, theirs: Step) -> float:

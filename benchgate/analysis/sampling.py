@@ -19,7 +19,7 @@ from benchgate_runner.protocol import LAST_RANK, STRAY
 # A clear gap past this fails. A temperature of 0.7 that is ignored makes one of about 9%.
 LIMIT = 0.05
 # In standard errors. A fleet makes thousands of these comparisons.
-_CLEARLY = 5
+CLEARLY = 5
 
 
 class Stories(BaseModel):
@@ -54,7 +54,7 @@ def largest_clear_gap(base: Result, candidate: Result) -> Gap | None:
 
 
 def largest_clear(gaps: Iterable[Gap]) -> Gap:
-    return max((gap for gap in gaps if gap.size > _CLEARLY * gap.error), default=Gap(0, 0))
+    return max((gap for gap in gaps if gap.size > CLEARLY * gap.error), default=Gap(0, 0))
 
 
 def blind_spots(base: Result, candidate: Result) -> Iterator[str]:
@@ -88,7 +88,7 @@ def _are_alike(launches: list[Stories]) -> bool:
 
 
 def _least_seen(theirs: list[str], ours: list[str]) -> float:
-    return _CLEARLY * max(gap.error for gap in _of_ranks(theirs, ours))
+    return CLEARLY * max(gap.error for gap in _of_ranks(theirs, ours))
 
 
 def _between_launches(old: Stories, new: Stories) -> Gap:

@@ -6,19 +6,19 @@ sticks on one sign or writes random tokens changes how many letters a token has,
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from benchgate.analysis.sampling import Gap, largest_clear
+from benchgate.analysis.sampling import CLEARLY, Gap, largest_clear
 from benchgate.model import Result
 
 # A clear gap past this fails.
 LIMIT = 0.3
 _Amount = Annotated[float, Field(ge=0, le=1e9)]
-# For each of a launch's answers, the letters and the compressed bytes of a token.
-_Profile = list[tuple[_Amount, _Amount]]
+# For each of a launch's answers: the letters and the compressed bytes of a token, and a checksum.
+_Profile = list[tuple[_Amount, _Amount, int]]
 _LAUNCHES = TypeAdapter(list[_Profile])
 
 
@@ -27,8 +27,18 @@ def largest_clear_gap(base: Result, candidate: Result) -> Gap | None:
     theirs, ours = _launches(base), _launches(candidate)
     if not (theirs and ours):
         return None
-    gap = max(min(_between_launches(old, new) for old in theirs) for new in ours)
+    gap = max(min(largest_clear(_gaps(old, new)) for old in theirs) for new in ours)
     return gap if gap.size else None
+
+
+def blind_spots(base: Result, candidate: Result) -> Iterator[str]:
+    if "written" not in base.detail and "written" not in candidate.detail:
+        return
+    theirs, ours = _launches(base), _launches(candidate)
+    if not (theirs and ours):
+        yield "the text of its load was not compared, as for a `url` whose prompts begin alike"
+    elif CLEARLY * min(gap.error for gap in _gaps(theirs[0], ours[0])) > LIMIT:
+        yield "its load has too few different answers, so a fault late in an answer may go unseen"
 
 
 def _launches(result: Result) -> list[_Profile]:
@@ -39,16 +49,20 @@ def _launches(result: Result) -> list[_Profile]:
         return []
 
 
-def _between_launches(old: _Profile, new: _Profile) -> Gap:
-    """A faster server gets further, to prompts that may be of another kind."""
-    count = min(len(old), len(new))
-    return largest_clear(map(_of_means, zip(*old[:count], strict=True), zip(*new[:count], strict=True)))
+def _gaps(old: _Profile, new: _Profile) -> list[Gap]:
+    # A faster server gets further, to prompts that may be of another kind.
+    old, new = old[: len(new)], new[: len(old)]
+    # One near tie changes all the answers that were alike, so they count once.
+    count = len({checksum for *_, checksum in old})
+    return [_of_means([one[at] for one in old], [one[at] for one in new], count) for at in (0, 1)]
 
 
-def _of_means(theirs: Sequence[float], ours: Sequence[float]) -> Gap:
+def _of_means(theirs: Sequence[float], ours: Sequence[float], count: int) -> Gap:
     """As a share of the larger one."""
-    old, new, count = statistics.fmean(theirs), statistics.fmean(ours), len(ours)
+    old, new = statistics.fmean(theirs), statistics.fmean(ours)
     larger = max(old, new) or 1
     # A few answers may agree by chance, so each side counts as having one more that lies far off.
-    variance = (statistics.pvariance(theirs) + statistics.pvariance(ours)) / larger**2 + 2 * 0.25 / count
+    variance = sum(
+        statistics.pvariance([one / larger for one in own]) + 0.25 / count for own in (theirs, ours)
+    )
     return Gap(abs(new - old) / larger, math.sqrt(variance / count))

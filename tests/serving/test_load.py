@@ -216,6 +216,13 @@ def test_answers_are_checked_on_prompts_and_batches_like_the_loads(tmp_path, fau
     assert max(distance(right, own) for own in asked("--fault", fault)) > LIMIT
 
 
+@pytest.mark.parametrize(("params", "count"), [({}, 3), ({"prefix_tokens": 10}, 0)])
+def test_the_text_of_a_running_servers_load_is_kept_unless_its_prompts_share_random_words(params, count):
+    with running("--ttft-ms", "0", "--tpot-ms", "0") as server:
+        _, found = measured(server, requests=3, **params)
+    assert [*map(len, found.detail["written"])] == [count]
+
+
 def test_a_queue_is_no_part_of_a_batch():
     spans = [(0, 1, 4), (0, 2, 5), (0, 6, 7), (0, 8, 9)]
     done = load.Load([api.Answer(due, arrivals=[first], latency=end) for due, first, end in spans], 9, 0, 0)
@@ -256,9 +263,11 @@ def test_where_the_server_refuses_ignore_eos_the_answers_length_is_judged_in_a_s
 def test_the_search_judges_the_rate_and_the_lengths_and_stays_under_what_the_server_can_do(monkeypatch):
     monkeypatch.setattr(rate_search, "PRECISION", 1.5)
     with running("--slots", "1", "--ttft-ms", "20", "--tpot-ms", "0") as server:
-        metrics, _ = measured(
+        metrics, found = measured(
             server, rate="max", max_ttft_ms=500, duration=1, burstiness=100, ignore_eos=False
         )
+    # The text that is checked is that of the trial which counts.
+    assert len(found.detail["written"][0]) == found.detail["requests"]
     assert [name for name, metric in metrics.items() if metric.gated] == [
         "max_rate",
         "input_tokens",
@@ -266,6 +275,16 @@ def test_the_search_judges_the_rate_and_the_lengths_and_stays_under_what_the_ser
     ]
     # It answers 50 a second, and a second's load may leave half a second's queue.
     assert 0 < metrics["max_rate"].value < 80
+
+
+def test_each_trial_of_the_search_begins_at_the_same_line_of_a_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(rate_search, "highest_rate", lambda keeps, *_: max(filter(keeps, (3, 5))))
+    (file := tmp_path / "own.txt").write_text("\n".join(f"line {number}" for number in range(20)))
+    load = {"rate": "max", "max_ttft_ms": 1e6, "duration": 1, "burstiness": 1e6, "prompts": "own.txt"}
+    with running("--ttft-ms", "0", "--tpot-ms", "0") as server:
+        measured(server, {"own.txt": file}, **load)
+        lines = [int(one["prompt"].split()[-1]) for one in served(server) if "line " in one["prompt"]]
+    assert lines.count(answers.COUNT) == 2
 
 
 @given(st.floats(0.1, 1000), st.floats(0.05, 20))

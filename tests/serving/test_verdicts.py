@@ -74,7 +74,8 @@ def test_plain_answers_fail_unless_they_are_like_some_that_were_judged():
         return found.verdict, bool(found.output_drift or found.not_judged)
 
     assert judged(answered(), plain(), plain(WRONG)) == ("fail", True)
-    assert judged(answered(), plain(TIPPED, prompts=2)) == ("pass", False)
+    assert judged(answered(), plain(TIPPED, prompts=2)) == ("pass", True)
+    assert judged(answered(), plain()) == ("pass", False)
     assert judged(answered(TIPPED), plain(TIPPED))[0] == "pass"
 
 
@@ -87,6 +88,13 @@ def test_a_step_that_is_missing_does_not_part_two_answers(theirs, ours, text):
         return [answers.Answer(text=text, steps=steps)]
 
     assert answers.distance(answer(theirs, "bcd"), answer(ours, text)) == 0
+
+
+def test_a_near_tie_that_leaves_a_word_out_is_no_missing_step():
+    tie, rest = {" the": 0.46, " city": 0.45}, [(" city", {" city": 0.9}), (".", {".": 0.9})]
+    longer = answers.Answer(text=" the city.", steps=[(" the", tie), *rest])
+    shorter = answers.Answer(text=" city.", steps=[(" city", tie), rest[1]])
+    assert answers.distance([longer], [shorter]) == pytest.approx(0.01)
 
 
 STEADY_CACHE = [

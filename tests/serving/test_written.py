@@ -57,7 +57,21 @@ def test_a_faster_server_is_not_blamed_for_the_prompts_that_only_it_reached():
     assert not compare([side("a", launch(1))], side("b", further)).output_drift
 
 
-LAUNCHES = st.lists(st.lists(st.tuples(st.floats(0, 9), st.floats()), max_size=5), max_size=2)
+@pytest.mark.parametrize(
+    ("theirs", "ours", "why"),
+    [
+        (launch(1, 2), launch(2, 2, spoil=lambda text: "!"), "too few different answers"),
+        (launch(1, 1) * 100, launch(2, 1, spoil=lambda text: "1 2 3") * 100, "too few different answers"),
+        ([], [], "was not compared"),
+    ],
+)
+def test_what_cannot_be_judged_raises_no_alarm_and_says_so(theirs, ours, why):
+    found = compare([side("a", theirs)], side("b", ours))
+    assert (found.verdict, found.output_drift) == ("pass", ())
+    assert why in found.not_judged[0].text
+
+
+LAUNCHES = st.lists(st.lists(st.tuples(st.floats(0, 9), st.floats(), st.integers()), max_size=5), max_size=2)
 
 
 @given(LAUNCHES, LAUNCHES)

@@ -124,10 +124,10 @@ class Server:
         for number in range(tokens):
             token = f" w{(seed + number) % 100}"
             text = "" if is_silent or (options.fault == "holds_back" and number < tokens - 1) else token
-            if (options.fault == "plain_wrong" and not body.get("logprobs")) or (
-                options.fault == "sticks" and number >= 16
-            ):
-                text = "!" if options.fault == "sticks" else token.replace("w", "v")
+            if options.fault == "plain_wrong" and not (body.get("logprobs") or body.get("cache_prompt")):
+                text = token.replace("w", "v")
+            if options.fault == "sticks" and number >= 16:
+                text = "!"
             choice = {"index": 0, "delta": {"content": text}} if is_chat else {"index": 0, "text": text}
             if options.fault == "holds_back":
                 choice["token_ids"] = None

@@ -97,7 +97,8 @@ def ask(endpoint: Endpoint, api: Api, streams: int, asked: Prompts) -> list[Any]
             break
     sets = [*_sets(first, asked, again=False), *_sets(send(logprobs, fields, cached=True), asked, again=True)]
     if logprobs and not asked.form:
-        sets += _sets(send(0, fields, cached=True), asked, again=True, plain=True)
+        salt = uuid.uuid4().hex
+        sets += _sets(send(0, fields, cached=False), asked, again=False, plain=True)
     return [own for at, own in enumerate(sets) if own not in sets[:at]]
 
 

@@ -148,6 +148,9 @@ def serving(
             batches.append((1, answers.mixed(longest - extra, "longest")))
         sets = [own for batch in batches for own in answers.ask(server, speaking, *batch)]
         session.detail["answers"] = sets
+        if not server.pid and (prompts or prefix_tokens):
+            # All prompts begin with words that are drawn anew for each launch, and move all answers at once.
+            session.detail["written"] = [[]]
         if temperature:
             ranked = any(answer["steps"] for answer in sets[0])
             stories = sampling.stories(server, drawing, streams, output_tokens, ranked=ranked)
@@ -180,10 +183,16 @@ class _Session:
 
     def __init__(self, server: Endpoint, requests: Iterator[Request], period: int, bounds: Bounds) -> None:
         """Requests that are `period` apart are alike."""
-        self._server, self._requests, self._period, self._bounds = server, requests, period, bounds
+        self._server, self._period, self._bounds = server, period, bounds
+        self._requests, self._taken = self._counted(requests), 0
         self.largest_batch = 0
         self.metrics: list[Metric] = []
         self.detail: dict[str, Any] = {}
+
+    def _counted(self, requests: Iterator[Request]) -> Iterator[Request]:
+        for request in requests:
+            self._taken += 1
+            yield request
 
     def measure(self, traffic: Traffic, count: int) -> Load:
         self._warm_up(traffic.concurrency or answers.COUNT)
@@ -220,24 +229,23 @@ class _Session:
         done = load.send(self._server, itertools.islice(self._requests, streams), Traffic(streams))
         # It may be a single answer, and one can well be all special tokens, which have no text.
         done.require_no_failure()
+        self._taken = 0
         return done
 
     def _load(self, traffic: Traffic, count: int) -> tuple[Load, list[Metric]]:
         """One stall of the host can make the client late, so that load is sent again."""
         for _ in range(_TRIES):
+            # Another part of the user's file would be other work.
+            while self._taken % self._period:
+                next(self._requests)
             with closing(Resources(self._server)) as resources:
                 done = load.send(self._server, itertools.islice(self._requests, count or None), traffic)
                 used = [*resources.metrics(figures.tokens_of(done) or 1, done.seconds)]
             if not done.client_is_the_limit(shared_cpu=self._server.shared_cpu):
-                # A later load begins at another place in the prompts on each side.
-                self.detail.setdefault("written", [written.profile(done)])
                 return done, used
             # A server that has failed gets no second chance, and the client not the blame.
             done.require_no_failure()
             self.detail["loads_sent_again"] = self.detail.get("loads_sent_again", 0) + 1
-            # Another part of the user's file would be other work.
-            for _ in range(-len(done.answers) % self._period):
-                next(self._requests)
         raise Unmeasurable(
             f"the client is the limit: it was {done.lag_s * 1e3:.1f} ms late on average, and had "
             f"{done.cpu_s / done.seconds:.0%} of a CPU. Lower the load, or leave the client a CPU of its own"
@@ -248,4 +256,4 @@ class _Session:
         self.largest_batch = done.largest_batch
         self.metrics = [*figures.metrics(done, self._bounds), *used]
         client = {"lag_us": round(1e6 * done.lag_s), "cpu_pct": round(100 * done.cpu_s / done.seconds, 1)}
-        self.detail.update(requests=len(done.answers), client=client)
+        self.detail.update(requests=len(done.answers), client=client, written=[written.profile(done)])
