@@ -69,11 +69,13 @@ def test_two_interpreters_and_a_command_that_prepares_the_host(tmp_path):
     assert (tmp_path / "prepared").read_text().split() == list("ABBA")
 
 
+@pytest.mark.slow
 def test_what_the_baseline_side_cannot_measure_does_not_pass(tmp_path):
     done = benchgate("ab", "two=", "SIDE=B", *Scripted(tmp_path).hosts(h={}), "--json")
     assert (done.code, done.json["verdict"]) == (3, "inconclusive")
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_job_open(scripted):
     command = [BENCHGATE, "ab", "SIDE=A", "SIDE=B", *scripted.hosts(h={"HANG_AT": "1"})]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:

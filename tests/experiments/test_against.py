@@ -34,6 +34,7 @@ def pin(*hosts):
     assert benchgate("baseline", "pin", "base", "old", "--by", "me").code == 0
 
 
+@pytest.mark.slow
 def test_launches_go_only_to_the_case_and_host_in_doubt(scripted):
     assert benchgate("run", *scripted.hosts(a={}, b={})).code == 0
     done = benchgate(
@@ -91,6 +92,7 @@ def test_doubt_that_outlasts_the_budget_is_inconclusive_and_nothing_need_be_stor
         assert [run.id for run in store.runs()] == ["old"]
 
 
+@pytest.mark.slow
 def test_only_what_was_left_out_on_purpose_is_excused(scripted, tmp_path):
     pin("a", "b")
     arguments = "--against", "base", "--json"
@@ -104,6 +106,7 @@ def test_only_what_was_left_out_on_purpose_is_excused(scripted, tmp_path):
     assert done.json["added_launches"] == 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_further_round_exits_130(scripted, controllers):
     pin("a")
     controller = controllers(*scripted.hosts(a={"two": WILD, "HANG_AT": "5"}), "--against", "base")

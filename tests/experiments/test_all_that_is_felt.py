@@ -58,6 +58,7 @@ def measure(tmp_path, monkeypatch):
         ("leak", "host_memory", "leak"),
     ],
 )
+@pytest.mark.slow
 def test_it_fails_with_its_cause(measure, how, metric, cause):
     assert measure("run", how).code == 0
     done = measure("run", how, "--against", "latest", "--looks", 1, "--json", worse=True)

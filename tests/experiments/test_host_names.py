@@ -57,6 +57,7 @@ def test_a_new_runner_that_lacks_a_gpu_does_not_start_afresh(nights, left):
     assert beside_fixed(nights, 150, "01") + beside_fixed(nights, 100, "01") == "fp"
 
 
+@pytest.mark.slow
 def test_a_gpu_that_was_excused_stays_so_under_new_names(nights, early_summary):
     def play(gpus):
         return nights.play({f"runner{nights.count}": Machine({"a": 100}, gpus)})[0]

@@ -1,6 +1,7 @@
 """A night reads a bounded part of history, and nothing passes for having outlasted it."""
 
 import numpy as np
+import pytest
 
 from benchgate.experiments.history import History
 from benchgate.model.verdicts import Verdict
@@ -31,6 +32,7 @@ def recalled(store):
     return {series.subject.case: series for series in history.series}
 
 
+@pytest.mark.slow
 def test_old_losses_and_slow_drift_stay_open_in_a_history_of_bounded_length(nights):
     night = np.arange(400)
     # 0.008% a night: the recent nights alone show nothing.

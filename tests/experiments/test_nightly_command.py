@@ -48,6 +48,7 @@ def test_a_night_that_cannot_begin_is_a_failed_night_with_its_cause(scripted, ho
     assert benchgate("nightly", suite, *hosts, "--baseline", "v1 ").code == 0
 
 
+@pytest.mark.slow
 def test_findings_wait_for_a_webhook_that_is_down_and_its_address_is_kept_nowhere(
     scripted, hook, home, caplog
 ):

@@ -26,6 +26,7 @@ def kill_at(controller, scripted, launches):
 
 
 @pytest.mark.parametrize("launch", [2, 6], ids=["first round", "second round"])
+@pytest.mark.slow
 def test_a_killed_run_against_a_baseline_resumes_to_its_verdict(scripted, controllers, tmp_path, launch):
     assert benchgate("run", *scripted.hosts(h={}), "--name", "base").code == 0
     arguments = scripted.hosts(h={"one": SLOW, "HANG_AT": str(launch - 1)})

@@ -75,6 +75,7 @@ def test_each_condition_of_a_case_has_findings_of_its_own(nights):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_restless_machine_raises_no_alarm_once_it_is_known_but_a_loss_still_fails(nights, seed):
     coin = random.Random(seed)
     nights.row([100, 104, 100, *(coin.choice([100, 104]) for _ in range(4))])

@@ -98,6 +98,7 @@ def test_a_job_outlives_its_controller_and_is_stored_by_the_next(tmp_path, site,
     wait_for(lambda: site.is_rid_of(only_job()), "the job to go")
 
 
+@pytest.mark.slow
 def test_a_lost_node_fails_the_run_and_keeps_what_it_measured(site, held):
     wait_for(lambda: any(result.status == "ok" for result in stored().results), "the first result")
     site.lose_node(job := only_job())

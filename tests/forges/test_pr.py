@@ -81,6 +81,7 @@ def test_whatever_is_checked_out_only_the_pull_requests_change_is_measured(serve
     assert sides(server.push(head, base) | merged | {"CI_COMMIT_SHA": merge}) == (target, merge)
 
 
+@pytest.mark.slow
 def test_the_token_reaches_neither_the_code_nor_the_disk_nor_the_log(gitlab, repo, job, tmp_path):
     seen = tmp_path / "seen"
     look = f"import os\nprint(dict(os.environ), file=open({str(seen)!r}, 'a'))"
@@ -115,6 +116,7 @@ NOISY = {
     ],
     ids=["it does not build", "the base does not build", "a bad suite", "noise"],
 )
+@pytest.mark.slow
 def test_not_knowing_is_no_success(github, repo, job, monkeypatch, tmp_path, suite, code, cause):
     monkeypatch.setenv("COUNT", str(tmp_path / "count"))
     files = {"suite.yaml": SUITE | suite, "new": ""}
@@ -132,6 +134,7 @@ def test_a_secret_in_a_plugins_error_is_not_posted(github, repo, job):
     assert "opensesame" not in github.comments[0]["body"]
 
 
+@pytest.mark.slow
 def test_a_change_to_the_hosts_or_the_list_of_cases_is_told(github, repo, job):
     head = repo.commit("Choose", {"hosts.yaml": "hosts: {here: {}}", "cases.txt": "step"})
     variables = github.push(head, repo.git("rev-parse", "main"))
@@ -179,6 +182,7 @@ def test_nothing_of_a_fork_runs_until_it_is_allowed(server, repo, job, tmp_path)
     assert ran.exists()
 
 
+@pytest.mark.slow
 def test_without_rights_the_summary_and_the_exit_status_hold_the_verdict(github, repo, job, tmp_path):
     variables = github.push(repo.commit("Slow down", taking(120)), repo.git("rev-parse", "main"))
     done = job(variables | {"GITHUB_TOKEN": READ_ONLY})
@@ -187,6 +191,7 @@ def test_without_rights_the_summary_and_the_exit_status_hold_the_verdict(github,
     assert "FAIL: 1 regressed" in (tmp_path / "summary1.md").read_text()
 
 
+@pytest.mark.slow
 def test_outside_ci_it_takes_a_branch_and_the_working_tree(repo, job, tmp_path):
     assert "--base" in job({}).err
     assert "no commit that the target branch lacks" in job({}, "--base", "main").err

@@ -71,6 +71,7 @@ def script(name, text, *arguments, **settings):
 
 
 @pytest.mark.ssh
+@pytest.mark.slow
 def test_a_teams_tests_and_script_get_a_verdict_on_an_ssh_host(sshd, tmp_path):
     for name, text in PYTEST_TREE.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

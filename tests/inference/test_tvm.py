@@ -23,6 +23,7 @@ needs_compiler = pytest.mark.skipif(not shutil.which("g++") and not os.environ.g
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_a_compiled_module_is_checked_cached_and_can_be_given_prebuilt(cpu, tmp_path):
     model, files = encoder(tmp_path / "m.onnx"), answered(tmp_path, encoder)
     assert [cpu(model, provider="tvm", **files).detail["built"] for _ in range(2)] == [["module"], []]

@@ -133,6 +133,7 @@ def test_a_provider_that_does_not_fit_is_refused(tmp_path, source, cause):
 
 
 @pytest.mark.ssh
+@pytest.mark.slow
 def test_a_triton_kernel_and_a_wrong_one_on_a_remote_host(tmp_path, sshd):
     pytest.importorskip("triton")
     (tmp_path / "wrong.py").write_text(

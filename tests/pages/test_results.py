@@ -77,6 +77,7 @@ def test_any_two_runs_are_compared(get):
     assert 'name="base" value="pages/6"' in get("compare", candidate="pages/7").text
 
 
+@pytest.mark.slow
 def test_every_link_stays_below_the_mount_and_leads_to_a_page(visit, get):
     client = visit("viewer")
     pages = [get(""), get("runs"), get("cases"), get("fleet"), get("files", run="pages/job")]
@@ -138,6 +139,7 @@ def test_bad_addresses_get_a_page_that_says_why(get, history, tmp_path):
 
 
 @pytest.mark.browser
+@pytest.mark.slow
 def test_in_a_browser_markup_stays_text_and_nothing_is_fetched(tab, history):
     requests = []
     tab.on("request", lambda request: requests.append(request.url))

@@ -53,6 +53,7 @@ def project_of(folder, sshd, hosts, case, **sides):
 
 
 @pytest.mark.ssh
+@pytest.mark.slow
 def test_two_virtual_environments_are_compared(tmp_path, sshd):
     old, new = ({"python": venv(tmp_path / name, time)} for name, time in (("old", 100.0), ("new", 150.0)))
     project_of(tmp_path, sshd, ["far"], "packaged", baseline=old, candidate=new)

@@ -25,6 +25,7 @@ def with_worker(mark, *flags):
     return {"command": ["{python}", TIMED_SERVER, "{port}", "--worker", "--mark", str(mark), *flags]}
 
 
+@pytest.mark.slow
 def test_one_start_serves_a_launchs_cases_and_commands_and_its_key_stays_secret(tmp_path, monkeypatch):
     monkeypatch.setenv("PASS_IT", "open-sesame")
     server = started("--worker", "--mark", str(tmp_path), "--key", "{secret:PASS_IT}", key="{secret:PASS_IT}")
@@ -56,6 +57,7 @@ def test_one_start_serves_a_launchs_cases_and_commands_and_its_key_stays_secret(
     assert "open-sesame" not in page + done.out
 
 
+@pytest.mark.slow
 def test_each_way_to_fail_is_told_with_the_log_and_costs_no_other_case(tmp_path):
     with running() as live, socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

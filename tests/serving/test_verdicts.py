@@ -252,6 +252,7 @@ def test_ab_fails_a_server_that_got_faster_by_answering_wrongly(tmp_path):
     assert [drift["difference"] for drift in done.json["output_drift"]] == [pytest.approx(0.7)]
 
 
+@pytest.mark.slow
 def test_ab_fails_a_server_that_reads_only_part_of_each_prompt(tmp_path):
     suite = write_suite(tmp_path, ENTRY)
     done = benchgate("ab", "FAULT=none", "FAULT=truncates", suite, "--json")
@@ -260,6 +261,7 @@ def test_ab_fails_a_server_that_reads_only_part_of_each_prompt(tmp_path):
     assert not done.json["output_drift"]
 
 
+@pytest.mark.slow
 def test_ab_fails_a_server_that_has_less_room_for_its_cache(tmp_path):
     suite = write_suite(tmp_path, ENTRY)
     done = benchgate("ab", "CACHE_TOKENS=900000", "CACHE_TOKENS=300000", suite, "--looks", 1, "--json")
@@ -285,6 +287,7 @@ def test_two_sides_that_would_load_one_running_server_are_refused(tmp_path, url)
         assert (done.code, "both sides would load the one server" in done.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_each_side_may_name_its_own_running_server(tmp_path):
     suite = write_suite(tmp_path, ENTRY | {"server": {"url": "${SERVER}"}}, tolerances=LENIENT)
     with running() as good, running("--fault", "wrong") as bad:

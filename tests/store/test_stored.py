@@ -210,6 +210,7 @@ def contents(url):
     return found, columns
 
 
+@pytest.mark.slow
 def test_a_migration_that_is_killed_loses_nothing(answers, database_url, tmp_path):
     before = contents(database_url)
     # From its first change of a table to the moment before it commits.

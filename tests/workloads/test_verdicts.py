@@ -54,6 +54,7 @@ def test_both_ends_of_a_bad_link_are_named_and_measured_again(tmp_path):
     assert ["peer=b" in reason for reason in verdicts["c"]["reasons"]] == [True]
 
 
+@pytest.mark.slow
 def test_a_smaller_group_does_not_pass_for_the_whole_and_ranks_are_not_each_others_peers(tmp_path):
     both = ["group", "pairs"]
     assert benchgate("run", *files(tmp_path, both), "--name", "base").code == 0
@@ -65,6 +66,7 @@ def test_a_smaller_group_does_not_pass_for_the_whole_and_ranks_are_not_each_othe
     assert [diagnosed("latest")[name]["verdict"] for name in "ab"] == ["incomplete"] * 2
 
 
+@pytest.mark.slow
 def test_a_night_whose_tasks_each_follow_one_host_confirms_a_loss_on_the_whole_group(tmp_path):
     def measure(store, jobs):
         with ThreadPoolExecutor() as tasks:
@@ -89,6 +91,7 @@ def test_a_night_whose_tasks_each_follow_one_host_confirms_a_loss_on_the_whole_g
     assert [len(result.launches) for result in stored("second").results if result.metric == "time"] == [4, 4]
 
 
+@pytest.mark.slow
 def test_ranks_go_on_without_their_controller_and_the_run_can_be_resumed(tmp_path, controllers):
     placed = {name: {"env": {"GATE": str(tmp_path)}} for name in "ab"}
     suite, hosts = team_files(tmp_path, placed, {"name": "chorus", "set": {"fault": "held"}}, launches=2)
