@@ -169,7 +169,7 @@ def preempted(rota, store, tmp_path, jobs):
         while not (tmp_path / "waiting").exists() or not store.jobs("r")[0].seconds:
             await asyncio.sleep(0.05)
         rota.interruptions[jobs[0].id] = Interruption("preempted", again=True)
-        cut_power(jobs[0])
+        cut_power(jobs[0], below=tmp_path)
         (tmp_path / "gate").touch()
         return await asyncio.wait_for(runs, 120)
 

@@ -63,9 +63,16 @@ def ssh_site(request, tmp_path, sshd):
     )
 
 
-def cut_power(job):
-    """End the job's script and runner at once, as a restart of the machine would."""
+def cut_power(job, below=""):
+    """End the job's script and runner at once, as a restart of the machine would.
+
+    Tests that name their runs alike have the same job ids, so `below` spares the jobs of other folders.
+    """
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         with contextlib.suppress(OSError):
-            if job.id.encode() in path.read_bytes():
+            line = path.read_bytes()
+            if (
+                job.id.encode() in line
+                and os.fsencode(below) in line + path.with_name("environ").read_bytes()
+            ):
                 os.kill(int(path.parent.name), signal.SIGKILL)
