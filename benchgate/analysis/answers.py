@@ -12,9 +12,9 @@ from functools import partial
 from itertools import combinations, takewhile
 from typing import Annotated
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter
 
-from benchgate.analysis import sampling, written
+from benchgate.analysis import details, sampling, written
 from benchgate.analysis.gating import not_judged_note
 from benchgate.analysis.pairing import Pair, Pairs
 from benchgate.grouping import grouped
@@ -131,11 +131,8 @@ def with_those_of(others: Sequence[Result], result: Result) -> Result:
 
 
 def _launches(result: Result) -> tuple[list[list[Answer]], list[list[Answer]]]:
-    """The plain ones come second. A host wrote them, so they may have any shape."""
-    try:
-        found = _LAUNCHES.validate_python(result.detail.get("answers", []))
-    except ValidationError:
-        found = []
+    """The plain ones come second."""
+    found = details.listed(result, "answers", _LAUNCHES)
     return [own for own in found if not own[0].plain], [own for own in found if own[0].plain]
 
 

@@ -11,8 +11,9 @@ from itertools import combinations
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter
 
+from benchgate.analysis import details
 from benchgate.model import Result
 from benchgate_runner.protocol import LAST_RANK, STRAY
 
@@ -72,11 +73,7 @@ def blind_spots(base: Result, candidate: Result) -> Iterator[str]:
 
 
 def _launches(result: Result) -> list[Stories]:
-    """A host wrote them, so they may have any shape."""
-    try:
-        return _LAUNCHES.validate_python(result.detail.get("sampled", []))
-    except ValidationError:
-        return []
+    return details.listed(result, "sampled", _LAUNCHES)
 
 
 def _pooled(launches: list[Stories]) -> list[str]:

@@ -9,8 +9,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 
+from benchgate.analysis import details
 from benchgate.analysis.sampling import CLEARLY, Gap, largest_clear
 from benchgate.model import Result
 
@@ -42,11 +43,7 @@ def blind_spots(base: Result, candidate: Result) -> Iterator[str]:
 
 
 def _launches(result: Result) -> list[_Profile]:
-    """A host wrote them, so they may have any shape."""
-    try:
-        return [own for own in _LAUNCHES.validate_python(result.detail.get("written", [])) if own]
-    except ValidationError:
-        return []
+    return [own for own in details.listed(result, "written", _LAUNCHES) if own]
 
 
 def _gaps(old: _Profile, new: _Profile) -> list[Gap]:
